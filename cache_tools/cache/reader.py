@@ -1,0 +1,113 @@
+"""Reading a cache by block or by pair. Every byte is checked before it is used."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from cache_tools.arrays import Array
+from cache_tools.cache import tail
+from cache_tools.cache.codec import read_chunk
+from cache_tools.cache.plan import Plan
+from cache_tools.cache.records import Ledger
+from cache_tools.cache.tail import Positions, TailBasis
+from cache_tools.cache.verify import require_complete
+from cache_tools.corpus.pairs import Pair
+from cache_tools.errors import UserError
+from cache_tools.tokens import TextTokenizer
+
+
+def read_basis(ledger: Ledger) -> TailBasis[Array]:
+    return TailBasis(read_chunk(ledger.setup, "basis").astype(np.float32), read_chunk(ledger.setup, "bias").copy())
+
+
+def read_plan(ledger: Ledger) -> Plan:
+    sizes = (read_chunk(ledger.setup, name) for name in ("block_pairs", "block_positions"))
+    return Plan(ledger.manifest.block_rows, ledger.manifest.shard_blocks, *sizes)
+
+
+@dataclass(frozen=True)
+class BlockPairs:
+    pairs: list[Pair]
+    first_rows: Array  # where each pair starts among the block's positions
+    lengths: Array
+
+
+@dataclass(frozen=True)
+class CachedPair:
+    line: int
+    source: str
+    target: str
+    positions: Positions[Array] = field(repr=False)
+    cache: "Cache" = field(repr=False)
+
+    @property
+    def target_ids(self) -> list[int]:
+        """The teacher's tokens for the target, ending with the end-of-sentence id."""
+        return [int(token) for token in self.positions.target_ids]
+
+    def log_probs(self, temperature: float | None = None) -> Array:
+        """[len(target_ids), teacher vocabulary]; row t predicts target_ids[t]. Defaults to the cache's temperature."""
+        stored = self.cache.manifest.settings.temperature
+        wanted = stored if temperature is None else temperature
+        if not wanted > 0:
+            raise UserError(f"The temperature is {wanted}. Expected a number above 0.")
+        return tail.log_probs(self.cache.basis, self.positions, stored / wanted)
+
+
+class Cache:
+    def __init__(self, root: Path) -> None:
+        self.ledger = Ledger(root)
+        require_complete(self.ledger)
+        self.manifest = self.ledger.manifest
+        self.plan = read_plan(self.ledger)
+        # Neighbouring pairs share a block, and neighbouring blocks a shard.
+        self._shard = lru_cache(maxsize=256)(self.ledger.shard)
+        self._pair_columns = lru_cache(maxsize=1)(self._read_pair_columns)
+        self._block = lru_cache(maxsize=1)(lambda block: (self.block_pairs(block), self.block_positions(block)))
+
+    @cached_property
+    def basis(self) -> TailBasis[Array]:
+        return read_basis(self.ledger)
+
+    @cached_property
+    def tokenizer(self) -> TextTokenizer:
+        return TextTokenizer(read_chunk(self.ledger.setup, "tokenizer").tobytes().decode())
+
+    @property
+    def fit_pairs(self) -> Array:
+        """The pairs that the basis was fitted on."""
+        return read_chunk(self.ledger.setup, "fit_pairs")
+
+    def block_positions(self, block: int) -> Positions[Array]:
+        shard, chunk = divmod(block, self.plan.shard_blocks)
+        return Positions(*(read_chunk(self._shard(shard), column.name, chunk) for column in fields(Positions)))
+
+    def block_pairs(self, block: int) -> BlockPairs:
+        shard, chunk = divmod(block, self.plan.shard_blocks)
+        start = self.plan.pairs_of(block).start - self.plan.pairs_of(block - chunk).start
+        own = slice(start, start + len(self.plan.pairs_of(block)))
+        lines, sources, targets, first_rows, lengths = (column[own] for column in self._pair_columns(shard))
+        pairs = list(map(Pair, lines.tolist(), sources, targets))
+        return BlockPairs(pairs, first_rows.astype(np.int64) - chunk * self.plan.block_rows, lengths.astype(np.int64))
+
+    def _read_pair_columns(self, shard: int) -> list[Array]:
+        return [read_chunk(self._shard(shard), name) for name in ("line", "source", "target", "first_row", "length")]
+
+    def __len__(self) -> int:
+        return self.manifest.pairs
+
+    def __getitem__(self, index: int) -> CachedPair:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{self.ledger.root} has pairs 0 to {len(self) - 1}, and no pair {index}.")
+        index %= len(self)
+        block = self.plan.block_of(index)
+        pairs, positions = self._block(block)
+        within = index - self.plan.pairs_of(block).start
+        rows = slice(pairs.first_rows[within], pairs.first_rows[within] + pairs.lengths[within])
+        return CachedPair(*pairs.pairs[within], positions[rows].map(np.copy), self)
+
+    def __iter__(self) -> Iterator[CachedPair]:
+        return map(self.__getitem__, range(len(self)))

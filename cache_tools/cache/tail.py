@@ -1,0 +1,69 @@
+"""What is stored for a target position, and the arithmetic that turns it back into a distribution.
+
+The arithmetic uses only what numpy and torch have in common, so the teacher, the trainer and `open_cache` share it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from cache_tools.arrays import Array
+
+T = TypeVar("T", bound=Any)
+U = TypeVar("U", bound=Any)
+
+
+@dataclass(frozen=True)
+class Positions(Generic[T]):
+    """One row a target position. Log-probabilities are at the cache's temperature, but for the gold token's."""
+
+    target_ids: T  # [rows]
+    gold_log_prob: T  # [rows], at temperature 1
+    top_ids: T  # [rows, k], likeliest first
+    top_log_probs: T  # [rows, k]
+    tail_code: T  # [rows, rank] int8
+    tail_scale: T  # [rows]
+    tail_shift: T  # [rows]
+
+    def map(self, change: Callable[[T], U]) -> "Positions[U]":
+        return Positions(**{name: change(array) for name, array in vars(self).items()})
+
+    def __getitem__(self, rows: Any) -> "Positions[T]":
+        return self.map(lambda array: array[rows])
+
+
+def concatenate(parts: Sequence[Positions[Array]]) -> Positions[Array]:
+    return Positions(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+
+
+@dataclass(frozen=True)
+class TailBasis(Generic[T]):
+    """Rebuilds logits for the tokens that it has rows for: all of the teacher's, or the ones a student keeps."""
+
+    basis: T  # [tokens, rank] float32
+    bias: T  # [tokens] float32
+
+    def map(self, change: Callable[[T], U]) -> "TailBasis[U]":
+        return TailBasis(change(self.basis), change(self.bias))
+
+    def unshifted_tail(self, code: T, scale: T) -> T:
+        logits: T = (code * scale[:, None]) @ self.basis.T
+        logits += self.bias
+        return logits
+
+    def logits(self, positions: Positions[T], row_numbers: T, top_columns: T) -> T:
+        """[rows, tokens] at the cache's temperature. `top_columns` says where each of the top k is among the tokens."""
+        logits = self.unshifted_tail(positions.tail_code, positions.tail_scale)
+        logits += positions.tail_shift[:, None]
+        logits[row_numbers[:, None], top_columns] = positions.top_log_probs
+        return logits
+
+
+def log_probs(tail: TailBasis[Array], positions: Positions[Array], sharpening: float) -> Array:
+    """The whole distribution. `sharpening` is the cache's temperature divided by the one wanted."""
+    logits = tail.logits(positions, np.arange(len(positions.top_ids)), positions.top_ids) * np.float32(sharpening)
+    logits -= logits.max(axis=1, keepdims=True)
+    logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    return logits

@@ -1,0 +1,89 @@
+"""The `logit-cache` command. Each subcommand imports what it needs, so that the others start quickly."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cache_tools import console, open_cache
+from cache_tools.cache.records import Ledger
+from cache_tools.cache.verify import find_damage, require_complete, summarise
+from cache_tools.console import format_bytes, printable
+from cache_tools.errors import DamagedFileError, UserError
+
+app = console.new_app("Inspect and check logit caches and corpora.")
+CacheArgument = Annotated[Path, typer.Argument(help="A folder that precompute-logits wrote.")]
+
+
+@app.command()
+def info(cache: CacheArgument, as_json: console.JsonOption = False) -> None:
+    """Show a cache's settings, size and progress."""
+    summary = summarise(Ledger(cache))
+    if as_json:
+        print(json.dumps(summary, indent=2, ensure_ascii=False))
+        return
+    summary["bytes"] = format_bytes(summary["bytes"])
+    summary["bytes_per_position"] = f"{summary['bytes_per_position']:.1f}" if summary["complete"] else "-"
+    for key, value in summary.items():
+        print(f"{key.replace('_', ' '):<20}{printable(str(value))}")
+
+
+@app.command()
+def show(
+    cache: CacheArgument,
+    pair: Annotated[int, typer.Argument(min=0, help="The pair's number, from 0.")],
+    top: Annotated[int, typer.Option(min=1, help="Alternatives to show.")] = 5,
+) -> None:
+    """Show one pair token by token: the gold token and the teacher's alternatives."""
+    opened = open_cache(cache)
+    try:
+        cached = opened[pair]
+    except IndexError as error:
+        raise UserError(str(error)) from None
+    print(f"line    {cached.line}\nsource  {printable(cached.source)}\ntarget  {printable(cached.target)}\n")
+    print(f"{'gold':<18}{'p at τ=1':>8}   likeliest at τ={opened.manifest.settings.temperature:g}")
+    label, rows = opened.tokenizer.label, cached.positions
+    for row, gold in enumerate(cached.target_ids):
+        likeliest = zip(rows.top_ids[row, :top], rows.top_log_probs[row, :top], strict=True)
+        alternatives = "  ".join(f"{label(token)!r} {math.exp(log_prob):.3f}" for token, log_prob in likeliest)
+        print(f"{label(gold)!r:<18}{math.exp(rows.gold_log_prob[row]):>8.3f}   {alternatives}")
+
+
+@app.command()
+def verify(cache: CacheArgument) -> None:
+    """Check every file of a cache against its checksum."""
+    ledger = Ledger(cache)
+    require_complete(ledger)
+    if findings := [error.finding for error in find_damage(ledger)]:
+        raise UserError("\n".join([f"{cache} is damaged:", *findings, DamagedFileError.REMEDY]))
+    print(f"{cache} is whole: {ledger.manifest.pairs:,} pairs in {ledger.manifest.shards:,} shards.")
+
+
+@app.command()
+def corpus(
+    files: console.CorpusArgument,
+    source_lang: console.SourceLangOption,
+    target_lang: console.TargetLangOption,
+    columns: console.ColumnsOption = None,
+    as_json: console.JsonOption = False,
+) -> None:
+    """Summarise a corpus, or with --json print its pairs exactly as they are read."""
+    from cache_tools.corpus.reader import read_corpus
+
+    pairs = read_corpus(files, source_lang, target_lang, columns)
+    if as_json:
+        pairs.skipped.warn(pairs.name)
+        # Escaped, so that tools which end a line at U+2028 or U+0085 still see one pair a line.
+        separators = {0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"}
+        for pair in pairs:
+            print(json.dumps({"source": pair.source, "target": pair.target}, ensure_ascii=False).translate(separators))
+    else:
+        from cache_tools.corpus.summary import describe_corpus
+
+        print(*describe_corpus(pairs), sep="\n")
+
+
+def main() -> None:
+    console.run_app(app)

@@ -1,0 +1,45 @@
+"""The device and precision that suit this machine."""
+
+import numpy as np
+import torch
+
+from cache_tools.arrays import Array
+from cache_tools.errors import UserError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, number = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (number or "0").isdigit()):
+        raise UserError(f"The device is {name!r}. Expected auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+        raise UserError(f"The device is {name}, but torch sees {torch.cuda.device_count()} GPUs. Use auto or cpu.")
+    return torch.device(name)
+
+
+def is_ampere_or_newer(device: torch.device) -> bool:
+    """These GPUs have bfloat16 arithmetic and FlashAttention."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """Where bfloat16 is emulated, it is hundreds of times slower than float32."""
+    if name == "auto":
+        return torch.bfloat16 if is_ampere_or_newer(device) else torch.float32
+    return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
+
+
+def to_device(array: Array, device: torch.device) -> torch.Tensor:
+    """Copy through pinned memory, so that the host does not wait for the GPU."""
+    tensor = torch.from_numpy(array.astype(np.int64) if array.dtype == np.uint32 else array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def float32_logits(hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    """[rows, width] x [tokens, width]. Rounding a logit near 20 to bfloat16 would move its probability by 6%."""
+    if hidden.is_cuda and hidden.dtype != torch.float32:
+        logits = torch.mm(hidden, weight.T, out_dtype=torch.float32)
+    else:
+        logits = torch.mm(hidden, weight.T).float()
+    return logits if bias is None else logits.add_(bias)

@@ -1,0 +1,69 @@
+"""What the commands share: results go to stdout, progress and logs to stderr, mistakes become one message."""
+
+import logging
+import os
+import sys
+from typing import Annotated, Any, NoReturn
+
+import typer
+from tqdm import tqdm
+
+from cache_tools.errors import UserError
+
+log = logging.getLogger("stillhouse")
+
+CorpusArgument = Annotated[
+    list[str], typer.Argument(help="Two line-aligned files (source, then target), or one file with both sides.")
+]
+SourceLangOption = Annotated[str, typer.Option(help="Language code of the source, such as de.")]
+TargetLangOption = Annotated[str, typer.Option(help="Language code of the target, such as en.")]
+ColumnsOption = Annotated[
+    str | None, typer.Option(metavar="SOURCE,TARGET", help="A table's two columns, by name or by number from 1.")
+]
+LimitOption = Annotated[int | None, typer.Option(min=1, help="Use only the first N pairs.")]
+SampleOption = Annotated[int | None, typer.Option(min=1, help="Use a seeded random sample of N pairs.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def new_app(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def run_app(app: typer.Typer) -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    log.addHandler(_AboveProgressBars())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app()
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+def progress_bar(**options: Any) -> "tqdm[NoReturn]":
+    """A bar that redraws rarely when stderr is a log file."""
+    return tqdm(mininterval=0.2 if sys.stderr.isatty() else 15, maxinterval=60, dynamic_ncols=True, **options)
+
+
+def format_bytes(count: float) -> str:
+    return tqdm.format_sizeof(count, "B")
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey, or would not show."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -1,0 +1,1 @@
+"""The one corpus reader. Start at `reader.read_corpus`."""

@@ -1,0 +1,88 @@
+"""A corpus file's bytes and lines, from a path or a URL, compressed or not."""
+
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import IO
+from urllib.parse import urlsplit
+
+from cache_tools.errors import UserError
+
+MAX_RECORD_BYTES = 1 << 20
+_COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
+
+
+class CorpusFile:
+    def __init__(self, location: str) -> None:
+        self.location = self.name = location
+        if "://" in location:
+            url = urlsplit(location)  # a password or a signed query must not reach a log or a run folder
+            self.name = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        path = PurePosixPath(self.name.lower())
+        self.compression = path.suffix if path.suffix in _COMPRESSIONS else None
+        self.plain_name = PurePosixPath(path.stem if self.compression else path.name)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        import smart_open
+
+        try:
+            with smart_open.open(self.location, "rb", compression=self.compression or "disable") as stream:
+                yield stream
+        except Exception as error:
+            # Each decompressor has an error type of its own, and zstd's module moves between Python versions.
+            unreadable = OSError | EOFError | NotImplementedError | lzma.LZMAError | zlib.error
+            if not isinstance(error, unreadable) and type(error).__name__ != "ZstdError":
+                raise
+            cause = getattr(error, "strerror", None) or str(error)
+            query = urlsplit(self.location).query if "://" in self.location else ""
+            cause = cause.replace(self.location, self.name).replace(query or "\0", "")
+            raise UserError(f"{self.name} cannot be read: {cause}.") from None
+
+    def lines(self) -> Iterator[str]:
+        with self.open() as stream:
+            lines = read_lines(stream, self.name)
+            first, second = next(lines, None), next(lines, None)
+            if first and second is None and first.count("\r") > 1:
+                raise self.error(1, "its lines end with a bare CR. Save it with LF or CRLF line endings")
+            yield from (line for line in (first, second) if line is not None)
+            yield from lines
+
+    def error(self, line: int, cause: str) -> UserError:
+        return UserError(f"{self.name}, line {line}: {cause}.")
+
+
+def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
+    """Only LF ends a line. A CR, U+0085 or U+2028 inside a sentence is part of it."""
+    for number, data in enumerate(iter(lambda: stream.readline(MAX_RECORD_BYTES + 1), b""), 1):
+        if len(data) > MAX_RECORD_BYTES:
+            raise UserError(f"{name}, line {number}: longer than the limit of {MAX_RECORD_BYTES:,} bytes a line.")
+        try:
+            line = data.decode().removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            cause = f"byte 0x{data[error.start]:02x} is not UTF-8"
+            raise UserError(f"{name}, line {number}: {cause}. Save the file as UTF-8 text.") from None
+        if "\0" in line:
+            raise UserError(f"{name}, line {number}: a NUL byte, as in UTF-16. Save the file as UTF-8 text.")
+        yield line.rstrip("\r\n")
+
+
+class MeteredStream:
+    """Feeds a streaming parser, and stops it before one record can fill the memory."""
+
+    def __init__(self, stream: IO[bytes], file: CorpusFile) -> None:
+        self._stream, self._file = stream, file
+        self._unclaimed = self._newlines = 0
+
+    def read(self, size: int = 1 << 16) -> bytes:
+        if self._unclaimed > MAX_RECORD_BYTES:
+            raise self._file.error(self._newlines + 1, f"a record is over the limit of {MAX_RECORD_BYTES:,} bytes")
+        data = self._stream.read(size)
+        self._unclaimed += len(data)
+        self._newlines += data.count(b"\n")
+        return data
+
+    def record_ended(self) -> None:
+        self._unclaimed = 0

@@ -1,0 +1,34 @@
+"""Where a teacher's ways of ending a target belong in a student's vocabulary.
+
+A teacher ends a target with a stop token, or by writing whatever the prompt puts after it: a quote in the `paper`
+prompt, a newline in `target-only`. A student has one end of sentence and must not learn to write that closing.
+"""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from cache_tools.arrays import Array
+
+
+def fold_destinations(token_bytes: Sequence[bytes], closing: str, stop_ids: Collection[int], eos_id: int) -> Array:
+    """For each token, the token that receives its probability: `."` goes to `.`, and `"` or a stop to the end."""
+    destinations = np.arange(len(token_bytes))
+    destinations[list(stop_ids)] = eos_id
+    if not closing:
+        return destinations
+    mark = closing[0].encode()
+    ids = {spelled: token for token, spelled in enumerate(token_bytes) if spelled} | {b"": eos_id}
+    for token, spelled in enumerate(token_bytes):
+        stem, found, rest = spelled.partition(mark)
+        opens_a_quotation = not mark.isspace() and (stem.endswith((b" ", b"(")) or rest[:1].isalnum())
+        if found and not opens_a_quotation:
+            destinations[token] = ids.get(stem.rstrip(), token)
+    return destinations
+
+
+def spared_positions(token_bytes: Sequence[bytes], closing: str, target_ids: Sequence[int]) -> int:
+    """How many leading positions keep the closing as text, because the sentence itself still has one to come."""
+    mark = closing[:1].encode()
+    own = [position for position, token in enumerate(target_ids) if mark in token_bytes[token]] if mark else []
+    return own[-1] + 1 if own else 0

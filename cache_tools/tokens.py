@@ -1,0 +1,70 @@
+"""The teacher's tokenizer as both the teacher and the trainer use it: plain text in, bytes out."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from tokenizers import Tokenizer
+
+_BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class TextTokenizer:
+    """Treats all text as text: a sentence that spells a control token never becomes one."""
+
+    def __init__(self, definition: str) -> None:
+        self.definition = definition
+        self.backend = Tokenizer.from_str(definition)
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        self.backend.encode_special_tokens = True
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.backend.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.backend.decode(list(ids), skip_special_tokens=True))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each id's entry in the vocabulary. Ids that the tokenizer skips have an empty one."""
+        vocabulary: dict[str, int] = self.backend.get_vocab()
+        names = [""] * (max(vocabulary.values()) + 1)
+        for name, token in vocabulary.items():
+            names[token] = name
+        return names
+
+    @cached_property
+    def control_ids(self) -> dict[str, int]:
+        added = self.backend.get_added_tokens_decoder()
+        return {entry.content: token for token, entry in added.items() if entry.special}
+
+    @cached_property
+    def token_bytes(self) -> list[bytes]:
+        """The text that each id stands for, which need not be whole characters. Control tokens have none."""
+        if '"ByteLevel"' in json.dumps(json.loads(self.definition)["decoder"]):
+            alphabet = _byte_level_alphabet()
+            spelled = [name.translate(alphabet).encode("latin-1", "replace") for name in self.names]
+        else:
+            spelled = [_sentencepiece_bytes(name) for name in self.names]
+        for token, entry in self.backend.get_added_tokens_decoder().items():
+            spelled[token] = b"" if entry.special else entry.content.encode()
+        return spelled
+
+    def label(self, token: int) -> str:
+        """A token as a person reads it."""
+        if token >= len(self.names):
+            return f"<unused {token}>"
+        return self.token_bytes[token].decode(errors="backslashreplace") or self.names[token]
+
+
+def _byte_level_alphabet() -> dict[int, int]:
+    """Byte-level BPE writes the bytes that do not print as the characters from U+0100 up, in order."""
+    unprintable = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+    return {0x100 + rank: byte for rank, byte in enumerate(unprintable)}
+
+
+def _sentencepiece_bytes(name: str) -> bytes:
+    fallback = _BYTE_FALLBACK.fullmatch(name)
+    return bytes.fromhex(fallback[1]) if fallback else name.replace("▁", " ").encode()

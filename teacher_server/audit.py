@@ -1,0 +1,67 @@
+"""How far a cache is from the live teacher."""
+
+import random
+from dataclasses import dataclass
+
+import torch
+
+from cache_tools.cache import tail
+from cache_tools.cache.reader import Cache
+from cache_tools.corpus.pairs import Pair
+from cache_tools.errors import UserError
+from teacher_server.engines.interface import Engine
+from teacher_server.prompts import Prompter
+from teacher_server.teacher import Teacher
+
+
+@dataclass(frozen=True)
+class Audit:
+    pairs: int
+    positions: int
+    unseen_by_basis: bool  # false only when the basis was fitted on the whole corpus
+    temperature: float
+    total_variation: float
+    total_variation_max: float
+    kl: float  # KL(live ‖ cached), in nats
+    top_k_only_total_variation: float  # of the same top k, renormalised, with no tail
+    top_1_agreement: float
+
+
+def audit_cache(cache: Cache, teacher: Teacher, pairs: int, temperature: float) -> Audit:
+    settings = cache.manifest.settings
+    if teacher.checkpoint.revision != settings.revision:
+        raise UserError(
+            f"The cache was made with revision {settings.revision} of {settings.teacher}, "
+            f"and {teacher.checkpoint.name} is {teacher.checkpoint.revision}."
+        )
+    # The basis flatters the pairs that it was fitted on, so those are used only if there are no others.
+    fitted = set(cache.fit_pairs.tolist())
+    candidates = random.Random("audit").sample(range(len(cache)), min(len(cache), pairs + len(fitted)))
+    unseen = [index for index in candidates if index not in fitted]
+    sample = [cache[index] for index in sorted((unseen or candidates)[:pairs])]
+
+    prompter = Prompter.for_cache(teacher.checkpoint, settings, [Pair(0, *shot) for shot in cache.manifest.shot_pool])
+    examples = prompter.examples([Pair(pair.line, pair.source, pair.target) for pair in sample])
+    hidden = teacher.all_hidden_states(examples, prompter.prefix)
+    positions = tail.concatenate([pair.positions for pair in sample])
+
+    def distances(engine: Engine) -> torch.Tensor:
+        measured = []
+        for rows, logits in engine.head.logits(hidden):
+            live = (logits.cpu() / temperature).log_softmax(dim=1)
+            cached = torch.from_numpy(tail.log_probs(cache.basis, positions[rows], settings.temperature / temperature))
+            top_ids = torch.from_numpy(positions.top_ids[rows]).long()
+            top_only = torch.zeros_like(live).scatter_(1, top_ids, cached.gather(1, top_ids).softmax(dim=1))
+            columns = [
+                (live.exp() - cached.exp()).abs().sum(dim=1) / 2,
+                (live.exp() * (live - cached)).sum(dim=1),
+                (live.exp() - top_only).abs().sum(dim=1) / 2,
+                (live.argmax(dim=1) == top_ids[:, 0]).float(),
+            ]
+            measured.append(torch.stack(columns, dim=1))
+        return torch.cat(measured)
+
+    table = teacher.run(distances)
+    distance, kl, top_only_distance, agreement = table.mean(dim=0).tolist()
+    worst = float(table[:, 0].max())
+    return Audit(len(sample), len(table), bool(unseen), temperature, distance, worst, kl, top_only_distance, agreement)

@@ -1,0 +1,88 @@
+"""All that is known about a teacher without loading its weights."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from huggingface_hub import metadata_load
+
+from cache_tools.errors import UserError
+from cache_tools.hub import model_folder
+from cache_tools.tokens import TextTokenizer
+
+_WEIGHT_FILES = ("*.safetensors",)
+# Llama's chat template would otherwise put today's date in the prompt, and a resumed cache would differ.
+_PINNED_DATE = "26 Jul 2024"
+
+
+class Checkpoint:
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.folder = model_folder(name, revision)
+        self._is_local = Path(name).is_dir()
+        self.name = str(self.folder) if self._is_local else name
+
+        from transformers import AutoConfig, AutoTokenizer
+
+        try:
+            self.config: Any = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(f"{name} is not a Hugging Face model with its tokenizer: {cause}") from None
+        if self.config.is_encoder_decoder or self._tokenizer.eos_token_id is None:
+            raise UserError(f"{name} cannot be a teacher. Expected a causal language model with an end token.")
+        self.tokenizer = TextTokenizer(self._tokenizer.backend_tokenizer.to_str())
+        text_config = self.config.get_text_config()
+        self.width: int = text_config.hidden_size
+        self.vocabulary_size: int = text_config.vocab_size
+        self.context: int = getattr(text_config, "max_position_embeddings", 1 << 20)
+        self.eos_token: str = self._tokenizer.eos_token
+        self.start_token: str = self._tokenizer.bos_token or self.eos_token
+
+    @cached_property
+    def revision(self) -> str:
+        """The commit of a hub model, or a digest of a folder's weights, configs and tokenizer."""
+        if not self._is_local:
+            return self.folder.name
+        digest = xxhash.xxh3_128()
+        for path in sorted(self.folder.iterdir()):
+            if path.suffix in (".safetensors", ".json", ".jinja", ".model"):
+                with path.open("rb") as file:
+                    while data := file.read(1 << 20):
+                        digest.update(data)
+        return digest.hexdigest()
+
+    @cached_property
+    def licence(self) -> str:
+        card = self.folder / "README.md"
+        metadata = (metadata_load(card) if card.exists() else None) or {}
+        return str(metadata.get("license_name") or metadata.get("license") or "unknown")
+
+    @cached_property
+    def stop_ids(self) -> set[int]:
+        path = self.folder / "generation_config.json"
+        generation = json.loads(path.read_bytes()) if path.exists() else {}
+        stops = {self._tokenizer.eos_token_id}
+        for ids in (generation.get("eos_token_id"), getattr(self.config, "eos_token_id", None)):
+            stops.update(ids if isinstance(ids, list) else [ids])
+        return {stop for stop in stops if stop is not None and stop < len(self.tokenizer.names)}
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self._tokenizer.chat_template is not None
+
+    def render_chat(self, messages: list[dict[str, str]]) -> str:
+        if not self.has_chat_template:
+            raise UserError(
+                f"{self.name} has no chat template, which this prompt needs. Use an instruction-tuned teacher, "
+                "--prompt target-only, or a plain template file."
+            )
+        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, date_string=_PINNED_DATE))
+
+    def weights_folder(self) -> Path:
+        folder = model_folder(self.name, None if self._is_local else self.revision, _WEIGHT_FILES)
+        if not any(folder.glob("*.safetensors")):
+            raise UserError(f"{self.name} has no .safetensors weights, the only kind that Stillhouse loads.")
+        return folder

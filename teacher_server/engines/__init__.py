@@ -1,0 +1,1 @@
+"""Engines turn token sequences into the hidden states at their target positions."""

@@ -1,0 +1,47 @@
+"""What every engine is given, and what it must provide."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from teacher_server.head import Head
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: list[int]
+    target: list[int]  # ends with the end-of-sentence id
+
+    @property
+    def inputs(self) -> list[int]:
+        """What the model reads. Its last len(target) rows predict the target."""
+        return self.prompt + self.target[:-1]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    stop_ids: list[int]
+    max_tokens: int
+    temperature: float  # 0 is greedy
+    seed: int
+
+
+class Engine(Protocol):
+    batch_tokens: int
+    generation_batch: int
+
+    @property
+    def head(self) -> Head: ...
+
+    def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
+        """[target positions, width], after the final norm. Most or all of the prompts start with `prefix`."""
+
+    def generate(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
+        """Each prompt's continuation, up to and including its first stop id."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,80 @@
+"""The teacher in this process, under transformers."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM, GenerationConfig
+
+from cache_tools.compute.device import choose_device, choose_dtype, float32_logits
+from cache_tools.errors import UserError
+from teacher_server.checkpoint import Checkpoint
+from teacher_server.engines.interface import Example, Sampling
+from teacher_server.engines.packed import PackedForward, can_pack
+from teacher_server.head import Head
+from teacher_server.options import EngineOptions
+
+
+class TorchEngine:
+    def __init__(self, model: Any) -> None:
+        self._model = model.eval().requires_grad_(False)
+        self._model.generation_config = GenerationConfig()  # the makers' chat settings would change translations
+        on_gpu = model.device.type == "cuda"
+        self.batch_tokens = 16384 if on_gpu else 1024
+        self.generation_batch = 128 if on_gpu else 32
+        output = model.get_output_embeddings()
+        self.head = Head(output.weight, output.bias)
+        self._packed = PackedForward(model.base_model, model.device) if can_pack(model.config) else None
+        if self._packed is None:
+            self._refuse_altered_logits()
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, options: EngineOptions) -> Self:
+        device = choose_device(options.device)
+        model: Any = AutoModelForCausalLM.from_pretrained(
+            checkpoint.weights_folder(), dtype=choose_dtype(options.dtype, device), trust_remote_code=False
+        )
+        return cls(model.to(device))
+
+    def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
+        if self._packed:
+            return self._packed(examples, prefix)
+        # Padding on the right needs no mask: no real token of a causal model sees it.
+        ids = pad_sequence([torch.tensor(example.inputs) for example in examples], batch_first=True)
+        hidden = self._model.base_model(ids.to(self._model.device), use_cache=False).last_hidden_state
+        rows = (hidden[at, len(example.prompt) - 1 : len(example.inputs)] for at, example in enumerate(examples))
+        return torch.cat(list(rows))
+
+    def generate(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
+        ids = pad_sequence([torch.tensor(prompt) for prompt in prompts], True, -1, "left").to(self._model.device)
+        randomness = {"do_sample": True, "temperature": sampling.temperature, "top_k": 0}
+        torch.manual_seed(sampling.seed)
+        generated = self._model.generate(
+            ids.clamp(min=0),
+            attention_mask=(ids >= 0).long(),
+            min_new_tokens=1,
+            max_new_tokens=sampling.max_tokens,
+            eos_token_id=sampling.stop_ids,
+            pad_token_id=sampling.stop_ids[0],
+            **(randomness if sampling.temperature else {"do_sample": False}),
+        )
+        stops = set(sampling.stop_ids)
+        return [
+            row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))]
+            for row in generated[:, ids.shape[1] :].tolist()
+        ]
+
+    def close(self) -> None:
+        """The weights go with the last reference to this engine."""
+
+    def _refuse_altered_logits(self) -> None:
+        """The head is one linear map, so a family that scales or caps its logits would be cached wrongly."""
+        example = Example([1], list(range(2, 10)))
+        own = self._model(torch.tensor([example.inputs], device=self._model.device)).logits[0].float()
+        ours = float32_logits(self.hidden_states([example], ()), self.head.weight, self.head.bias)
+        tolerance = max(4 * torch.finfo(self.head.weight.dtype).eps, 1e-4) * own.abs().max()
+        if (own - ours).abs().max() > tolerance:
+            family = self._model.config.model_type
+            raise UserError(f"{family} models scale or cap their logits, which a cache cannot hold. Use another teacher.")

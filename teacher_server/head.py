@@ -1,0 +1,74 @@
+"""From hidden states to what the cache stores. Logits exist for only a few rows at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cache_tools.arrays import Array
+from cache_tools.cache.tail import Positions, TailBasis
+from cache_tools.compute.device import float32_logits
+from cache_tools.errors import UserError
+
+_LOWEST_LOG_MASS = -1e4  # stands in for an empty tail, whose logarithm would turn into NaN later
+
+
+@dataclass(frozen=True)
+class Head:
+    weight: Tensor  # [vocabulary, width]
+    bias: Tensor | None
+
+    def logits(self, hidden: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Rows of `hidden`, and their float32 logits."""
+        step = 1024 if self.weight.is_cuda else 128
+        for start in range(0, len(hidden), step):
+            rows = slice(start, start + step)
+            yield rows, float32_logits(hidden[rows].to(self.weight), self.weight, self.bias)
+
+
+@dataclass(frozen=True)
+class TailCoder:
+    """The writer's half of the tail: a projection of hidden states, beside the basis that readers use."""
+
+    mean: Tensor  # [width]
+    projection: Tensor  # [width, rank]
+    tail: TailBasis[Tensor]
+
+    def encode(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        code = (hidden.to(self.mean) - self.mean) @ self.projection
+        if not code.shape[1]:
+            return code.to(torch.int8), code.new_zeros(len(code))
+        scale = _shorten(code.abs().amax(dim=1).clamp(min=1e-12) / 127)
+        return (code / scale[:, None]).round().to(torch.int8), scale
+
+
+def split_top(log_probs: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
+    """The top k values and ids. They are struck out of `log_probs`, which is left holding the tail."""
+    values, ids = log_probs.topk(top_k)
+    log_probs.scatter_(1, ids, -torch.inf)
+    return values, ids
+
+
+def compress(
+    head: Head, coder: TailCoder, hidden: Tensor, target_ids: Tensor, top_k: int, temperature: float
+) -> Positions[Array]:
+    chunks = []
+    for rows, logits in head.logits(hidden):
+        gold = logits.log_softmax(dim=1).gather(1, target_ids[rows, None])[:, 0]
+        log_probs = logits.div_(temperature).log_softmax(dim=1)
+        top_log_probs, top_ids = split_top(log_probs, top_k)
+        code, scale = coder.encode(hidden[rows])
+        rebuilt = coder.tail.unshifted_tail(code, scale).scatter_(1, top_ids, -torch.inf)
+        shift = log_probs.logsumexp(dim=1).clamp(min=_LOWEST_LOG_MASS) - rebuilt.logsumexp(dim=1)
+        chunks.append((_shorten(gold), top_ids, _shorten(top_log_probs), code, scale, shift))
+    gold, top_ids, top_log_probs, code, scale, shift = (torch.cat(column) for column in zip(*chunks, strict=True))
+    if not (top_log_probs.isfinite().all() and shift.isfinite().all()):
+        raise UserError("The teacher's logits are not finite. Use --dtype float32 or bfloat16.")
+    ids = (target_ids.to(torch.int32), top_ids.to(torch.int32))
+    return Positions(ids[0], gold, ids[1], top_log_probs, code, scale, shift).map(lambda column: column.cpu().numpy())
+
+
+def _shorten(values: Tensor) -> Tensor:
+    """Round float32 to 16 significant bits, as many as a forward pass gets right. The last byte then costs nothing."""
+    return ((values.view(torch.int32) + 0x80) & ~0xFF).view(torch.float32)

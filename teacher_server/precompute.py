@@ -1,0 +1,196 @@
+"""The one routine that fills a cache, for the command and for the service."""
+
+from array import array
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cache_tools.arrays import Array
+from cache_tools.cache import writer
+from cache_tools.cache.codec import read_chunk
+from cache_tools.cache.manifest import Manifest, Settings
+from cache_tools.cache.plan import Plan
+from cache_tools.cache.reader import read_basis
+from cache_tools.cache.records import Ledger
+from cache_tools.compute.device import to_device
+from cache_tools.corpus.pairs import Corpus, Pair, Skipped, batched
+from cache_tools.corpus.reader import seeded_sample
+from cache_tools.errors import UserError
+from cache_tools.languages import standard_code
+from teacher_server.basis import fit_tail
+from teacher_server.checkpoint import Checkpoint
+from teacher_server.engines.interface import Engine
+from teacher_server.head import TailCoder, compress
+from teacher_server.options import CacheRequest
+from teacher_server.progress import Progress
+from teacher_server.prompts import Prompter, choose_shots
+from teacher_server.teacher import Teacher
+from teacher_server.templates import Template
+
+FIT_POSITIONS = 8192
+
+
+def cache_settings(checkpoint: Checkpoint, request: CacheRequest, corpus_digest: str) -> Settings:
+    if request.top_k >= checkpoint.vocabulary_size:
+        raise UserError(f"top-k is {request.top_k}. Expected less than the teacher's {checkpoint.vocabulary_size} tokens.")
+    template = Template.parse(request.prompt)
+    return Settings(
+        teacher=checkpoint.name,
+        revision=checkpoint.revision,
+        source_lang=standard_code(request.source_lang),
+        target_lang=standard_code(request.target_lang),
+        prompt=template.text if template.name == "custom" else template.name,
+        shots=request.shots,
+        top_k=request.top_k,
+        temperature=float(request.temperature),
+        tail_rank=checkpoint.width if request.tail_rank == "full" else min(request.tail_rank, checkpoint.width),
+        corpus=corpus_digest,
+    )
+
+
+class Precompute:
+    """Constructing it checks and plans the job without the weights. `run` does the work."""
+
+    def __init__(self, teacher: Teacher, corpus: Corpus, request: CacheRequest, out: Path) -> None:
+        self._teacher, self._out = teacher, out
+        self._settings = settings = cache_settings(teacher.checkpoint, request, corpus.digest)
+        self._ledger = writer.resume(out, settings)
+        self._shot_pool = [corpus[index] for index in choose_shots(corpus, settings.shots)]
+        self._prompter = Prompter.for_cache(teacher.checkpoint, settings, self._shot_pool)
+        self.skipped = Skipped()
+        lengths = array("I")
+        self._corpus = Corpus(self._fitting_pairs(corpus, lengths), corpus.name)
+        if not self._corpus:
+            raise UserError(f"Every pair of {corpus.name} is too long. Skipped {self.skipped.describe(5)[0]}")
+        self._plan = Plan.for_lengths(np.asarray(lengths))
+        self._positions = int(self._plan.block_positions.sum())
+        self._fit_pairs = seeded_sample(len(lengths), -(-FIT_POSITIONS * len(lengths) // self._positions), "basis")
+        self._fit_states: dict[int, Tensor] = {}  # kept from the fit, so that no pair goes through the teacher twice
+        self._done = 0
+        self._stored_bytes = self._stored_positions = self._setup_bytes = 0
+
+    def run(self) -> Iterator[Progress]:
+        """Yields often, and can be abandoned at any yield."""
+        ledger = self._ledger or (yield from self._start())
+        coder = None
+        # More than one round only if another run withdrew a record meanwhile.
+        while missing := writer.withdraw_damaged(ledger):
+            self._count_stored(ledger, set(missing))
+            yield self._progress()
+            coder = coder or self._teacher.run(lambda engine: _read_coder(ledger, engine))
+            for shard in missing:
+                if not ledger.record_path(shard).exists():
+                    yield from self._fill(ledger, shard, coder)
+            if not ledger.unrecorded():
+                break
+        writer.sweep(ledger)
+        self._count_stored(ledger, set())
+        yield self._progress()
+
+    def _fitting_pairs(self, corpus: Corpus, lengths: "array[int]") -> Iterator[Pair]:
+        for pairs in batched(corpus, 1024):
+            for pair, example in zip(pairs, self._prompter.examples(pairs), strict=True):
+                if excess := self._prompter.excess(example):
+                    self.skipped.add(excess, pair.line)
+                else:
+                    lengths.append(len(example.target))
+                    yield pair
+
+    def _start(self) -> Generator[Progress, None, Ledger]:
+        """Fit the basis, and commit it with the manifest and the plan."""
+        self._teacher.run(lambda engine: None)  # so that loading does not count against the rate
+        yield self._progress()
+        for block in sorted({self._plan.block_of(index) for index in self._fit_pairs}):
+            self._fit_states |= yield from self._states(self._fit_pairs_in(block))
+        hidden = torch.cat([self._fit_states[index] for index in self._fit_pairs])
+        settings = self._settings
+        coder = self._teacher.run(
+            lambda engine: fit_tail(engine.head, hidden, settings.top_k, settings.temperature, settings.tail_rank)
+        )
+        arrays = {"mean": coder.mean, "projection": coder.projection, "basis": coder.tail.basis.half()}
+        tail = {name: tensor.cpu().numpy() for name, tensor in (arrays | {"bias": coder.tail.bias}).items()}
+        files = writer.encode_setup(self._plan, tail, self._teacher.checkpoint.tokenizer.definition, self._fit_pairs)
+        return writer.commit_setup(self._out, self._manifest(), files)
+
+    def _fill(self, ledger: Ledger, shard: int, coder: TailCoder) -> Iterator[Progress]:
+        blocks = []
+        for block in self._plan.blocks_of(shard):
+            indices, sampled = self._plan.pairs_of(block), self._fit_pairs_in(block)
+            # The sampled pairs are always a batch of their own, so a resumed run rounds exactly as the first did.
+            if sampled and sampled[0] in self._fit_states:
+                states = {index: self._fit_states.pop(index) for index in sampled}
+            else:
+                states = yield from self._states(sampled)
+            states |= yield from self._states([index for index in indices if index not in states])
+            pairs = [self._corpus[index] for index in indices]
+            blocks.append(self._compress(pairs, torch.cat([states[index] for index in indices]), coder))
+        files = writer.encode_shard(blocks, self._plan.block_rows)
+        writer.commit_shard(ledger, shard, files)
+        self._stored_bytes += sum(map(len, files.values()))
+        self._stored_positions += self._positions_of(shard)
+        yield self._progress()
+
+    def _states(self, indices: Sequence[int]) -> Generator[Progress, None, dict[int, Tensor]]:
+        states = {}
+        examples = self._prompter.examples([self._corpus[index] for index in indices])
+        for at, hidden in self._teacher.hidden_states(examples, self._prompter.prefix):
+            states[indices[at]] = hidden
+            self._done += len(hidden)
+            yield self._progress()
+        return states
+
+    def _compress(self, pairs: list[Pair], hidden: Tensor, coder: TailCoder) -> writer.Block:
+        targets = self._prompter.target_ids(pairs)
+        target_ids = to_device(np.concatenate(targets), coder.mean.device)
+        top_k, temperature = self._settings.top_k, self._settings.temperature
+        positions = self._teacher.run(lambda engine: compress(engine.head, coder, hidden, target_ids, top_k, temperature))
+        return pairs, [len(target) for target in targets], positions
+
+    def _fit_pairs_in(self, block: int) -> list[int]:
+        pairs = self._plan.pairs_of(block)
+        return [index for index in self._fit_pairs if index in pairs]
+
+    def _positions_of(self, shard: int) -> int:
+        return int(self._plan.block_positions[self._plan.blocks_of(shard)].sum())
+
+    def _count_stored(self, ledger: Ledger, missing: set[int]) -> None:
+        stored = [shard for shard in range(self._plan.shards) if shard not in missing]
+        self._setup_bytes = ledger.setup.size
+        self._stored_bytes = sum(ledger.shard(shard).size for shard in stored)
+        self._stored_positions = sum(map(self._positions_of, stored))
+        self._done = self._stored_positions + sum(map(len, self._fit_states.values()))
+
+    def _progress(self) -> Progress:
+        projected = None
+        if self._stored_positions:
+            projected = self._setup_bytes + self._stored_bytes * self._positions // self._stored_positions
+        return Progress(min(self._done, self._positions), self._positions, projected)
+
+    def _manifest(self) -> Manifest:
+        checkpoint, prompter, plan = self._teacher.checkpoint, self._prompter, self._plan
+        return Manifest(
+            self._settings,
+            licence=checkpoint.licence,
+            rendered_prompt=prompter.rendered,
+            shot_pool=[[shot.source, shot.target] for shot in self._shot_pool],
+            closing=prompter.closing,
+            eos_id=prompter.eos_id,
+            stop_ids=prompter.stop_ids,
+            vocabulary_size=checkpoint.vocabulary_size,
+            pairs=len(self._corpus),
+            positions=self._positions,
+            block_rows=plan.block_rows,
+            shard_blocks=plan.shard_blocks,
+            shards=plan.shards,
+        )
+
+
+def _read_coder(ledger: Ledger, engine: Engine) -> TailCoder:
+    def load(stored: Array) -> Tensor:
+        return torch.tensor(stored, device=engine.head.weight.device)
+
+    mean, projection = (load(read_chunk(ledger.setup, name)) for name in ("mean", "projection"))
+    return TailCoder(mean, projection, read_basis(ledger).map(load))

@@ -1,0 +1,109 @@
+"""A teacher whose weights load on first use, and whose work runs one batch at a time, in order of arrival."""
+
+from __future__ import annotations
+
+import gc
+import importlib.util
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from cache_tools.arrays import runs_within
+from cache_tools.console import log
+from cache_tools.errors import UserError
+from teacher_server.checkpoint import Checkpoint
+from teacher_server.engines.interface import Engine, Example
+from teacher_server.options import EngineOptions
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+class Teacher:
+    def __init__(self, checkpoint: Checkpoint, options: EngineOptions) -> None:
+        self.checkpoint, self._options = checkpoint, options
+        self._engine: Engine | None = None
+        # One thread owns the model. Its queue is first in, first out, so a short request waits one batch of a job.
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="teacher")
+        self._last_used = time.monotonic()
+
+    @classmethod
+    @contextmanager
+    def open(cls, name: str, revision: str | None, options: EngineOptions) -> Iterator[Teacher]:
+        teacher = cls(Checkpoint(name, revision), options)
+        try:
+            yield teacher
+        finally:
+            teacher.unload()
+
+    @property
+    def loaded(self) -> bool:
+        return self._engine is not None
+
+    def run(self, work: Callable[[Engine], T]) -> T:
+        def in_turn() -> T:
+            self._engine = self._engine or _load_engine(self.checkpoint, self._options)
+            try:
+                with torch.no_grad():
+                    return work(self._engine)
+            finally:
+                self._last_used = time.monotonic()
+
+        return self._worker.submit(in_turn).result()
+
+    def run_splitting(self, work: Callable[[Engine, Sequence[Item]], T], items: Sequence[Item]) -> list[T]:
+        """The result for all the items, or for each part if they had to be split to fit the memory."""
+        try:
+            return [self.run(lambda engine: work(engine, items))]
+        except (RuntimeError, MemoryError) as error:
+            if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "allocate memory" not in str(error):
+                raise
+            if len(items) == 1 or not self.loaded:
+                raise UserError("The teacher ran out of memory. Use a smaller one, or a larger device.") from None
+        half = len(items) // 2  # outside the handler, whose traceback would keep the failed batch's tensors alive
+        log.warning("Out of memory on a batch of %d: splitting it.", len(items))
+        return self.run_splitting(work, items[:half]) + self.run_splitting(work, items[half:])
+
+    def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Iterator[tuple[int, Tensor]]:
+        """Each example's index and [target positions, width] states, as they are computed."""
+        # Similar lengths go together, because attention pads to the longest where it has no variable-length kernel.
+        lengths = [max(len(example.prompt) - len(prefix), 1) + len(example.target) for example in examples]
+        order = sorted(range(len(examples)), key=lengths.__getitem__)
+        for run in runs_within([lengths[at] for at in order], self.run(lambda engine: engine.batch_tokens)):
+            batch = [examples[at] for at in order[run]]
+            states = torch.cat(self.run_splitting(lambda engine, part: engine.hidden_states(part, prefix), batch))
+            yield from zip(order[run], states.split([len(example.target) for example in batch]), strict=True)
+
+    def all_hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
+        states = dict(self.hidden_states(examples, prefix))
+        return torch.cat([states[at] for at in range(len(examples))])
+
+    def unload(self, if_idle_for: float = 0) -> None:
+        def in_turn() -> None:
+            if self._engine and time.monotonic() - self._last_used >= if_idle_for:
+                self._engine.close()
+                self._engine = None
+                gc.collect()
+                torch.cuda.empty_cache()
+
+        self._worker.submit(in_turn).result()
+
+
+def _load_engine(checkpoint: Checkpoint, options: EngineOptions) -> Engine:
+    log.info("Loading %s", checkpoint.name)
+    if options.engine == "vllm" or (options.engine == "auto" and options.tensor_parallel > 1):
+        if importlib.util.find_spec("vllm") is None:
+            raise UserError("vLLM is not installed. Install Stillhouse with its vllm extra, or use --engine torch.")
+        from teacher_server.engines.vllm_engine import VllmEngine
+
+        return VllmEngine(checkpoint, options)
+    if options.tensor_parallel > 1:
+        raise UserError("--tensor-parallel needs --engine vllm.")
+    from teacher_server.engines.torch_engine import TorchEngine
+
+    return TorchEngine.load(checkpoint, options)
