@@ -9,9 +9,9 @@ import typer
 
 from cache_tools import console, open_cache
 from cache_tools.cache.records import Ledger
-from cache_tools.cache.verify import find_damage, require_complete, summarise
+from cache_tools.cache.verify import require_whole, summarise
 from cache_tools.console import format_bytes, printable
-from cache_tools.errors import DamagedFileError, UserError
+from cache_tools.errors import UserError
 
 app = console.new_app("Inspect and check logit caches and corpora.")
 CacheArgument = Annotated[Path, typer.Argument(help="A folder that precompute-logits wrote.")]
@@ -55,9 +55,7 @@ def show(
 def verify(cache: CacheArgument) -> None:
     """Check every file of a cache against its checksum."""
     ledger = Ledger(cache)
-    require_complete(ledger)
-    if findings := [error.finding for error in find_damage(ledger)]:
-        raise UserError("\n".join([f"{cache} is damaged:", *findings, DamagedFileError.REMEDY]))
+    require_whole(ledger)
     print(f"{cache} is whole: {ledger.manifest.pairs:,} pairs in {ledger.manifest.shards:,} shards.")
 
 

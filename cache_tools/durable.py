@@ -1,6 +1,8 @@
 """Writes that survive a kill, a full disk or a power cut: a file appears whole or not at all."""
 
+import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +22,29 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder to fill. `path` is at any moment the old folder, absent, or the whole new one."""
+    scratch, old = (path.with_name(f".{path.name}-{age}{PARTIAL_SUFFIX}") for age in ("new", "old"))
+    try:
+        for leftover in (scratch, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        yield scratch
+        for written in scratch.rglob("*"):
+            flush(written)
+        if path.exists():
+            path.rename(old)
+        scratch.rename(path)
+    finally:
+        for leftover in (scratch, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def write_json(path: Path, content: object) -> None:
+    write_file(path, json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n")
 
 
 def write_file(path: Path, data: bytes) -> None:

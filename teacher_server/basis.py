@@ -35,7 +35,8 @@ def fit_tail(head: Head, hidden: Tensor, top_k: int, temperature: float, rank: i
     basis = torch.cat([(rows - centre) @ back for rows, _ in weights])
     bias = torch.cat([(rows - centre) @ mean for rows, _ in weights]) + (0 if head.bias is None else head.bias)
     # The cache stores the basis as float16, and shifts must be computed from the very numbers that readers get.
-    return TailCoder(mean, projection, TailBasis(basis.half().float(), bias / temperature))
+    curvature = (spread / temperature).float() ** 2
+    return TailCoder(mean, projection, curvature, TailBasis(basis.half().float(), bias / temperature))
 
 
 def _mean_tail(head: Head, hidden: Tensor, top_k: int, temperature: float) -> Tensor:

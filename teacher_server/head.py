@@ -11,8 +11,6 @@ from cache_tools.cache.tail import Positions, TailBasis
 from cache_tools.compute.device import float32_logits
 from cache_tools.errors import UserError
 
-_LOWEST_LOG_MASS = -1e4  # stands in for an empty tail, whose logarithm would turn into NaN later
-
 
 @dataclass(frozen=True)
 class Head:
@@ -21,7 +19,7 @@ class Head:
 
     def logits(self, hidden: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """Rows of `hidden`, and their float32 logits."""
-        step = 1024 if self.weight.is_cuda else 128
+        step = 1024 if self.weight.is_cuda else 512
         for start in range(0, len(hidden), step):
             rows = slice(start, start + step)
             yield rows, float32_logits(hidden[rows].to(self.weight), self.weight, self.bias)
@@ -33,14 +31,33 @@ class TailCoder:
 
     mean: Tensor  # [width]
     projection: Tensor  # [width, rank]
+    curvature: Tensor  # [rank], of the tail's KL along each component, at an average position
     tail: TailBasis[Tensor]
 
-    def encode(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(self, hidden: Tensor, true_tail: Tensor, top_ids: Tensor) -> tuple[Tensor, Tensor]:
+        """The int8 code and its scale. `true_tail` is the teacher's distribution outside the top k."""
         code = (hidden.to(self.mean) - self.mean) @ self.projection
-        if not code.shape[1]:
+        width, rank = self.projection.shape
+        if not rank:
             return code.to(torch.int8), code.new_zeros(len(code))
+        if rank < width:
+            code += self._correction(code, true_tail, top_ids)
         scale = _shorten(code.abs().amax(dim=1).clamp(min=1e-12) / 127)
         return (code / scale[:, None]).round().to(torch.int8), scale
+
+    def rebuild(self, code: Tensor, scale: Tensor, top_ids: Tensor) -> Tensor:
+        return self.tail.unshifted_tail(code, scale).scatter_(1, top_ids, -torch.inf)
+
+    def _correction(self, code: Tensor, true_tail: Tensor, top_ids: Tensor) -> Tensor:
+        """The projection suits the average position. One Newton step on the KL fits the code to this one."""
+        rebuilt = self.rebuild(code, code.new_ones(len(code)), top_ids).softmax(dim=1)
+        gradient = true_tail.sub_(rebuilt) @ self.tail.basis
+        direction = gradient / self.curvature
+        change = torch.mm(direction, self.tail.basis.T, out=true_tail)  # of each logit, along that direction
+        mean = rebuilt.mul_(change).sum(dim=1)
+        variance = rebuilt.mul_(change).sum(dim=1) - mean**2
+        step = ((gradient * direction).sum(dim=1) / variance).nan_to_num(0).clamp(0, 1)
+        return step[:, None] * direction
 
 
 def split_top(log_probs: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
@@ -58,9 +75,10 @@ def compress(
         gold = logits.log_softmax(dim=1).gather(1, target_ids[rows, None])[:, 0]
         log_probs = logits.div_(temperature).log_softmax(dim=1)
         top_log_probs, top_ids = split_top(log_probs, top_k)
-        code, scale = coder.encode(hidden[rows])
-        rebuilt = coder.tail.unshifted_tail(code, scale).scatter_(1, top_ids, -torch.inf)
-        shift = log_probs.logsumexp(dim=1).clamp(min=_LOWEST_LOG_MASS) - rebuilt.logsumexp(dim=1)
+        true_tail = torch.softmax(log_probs, dim=1, out=logits)
+        log_mass = log_probs.amax(dim=1) - true_tail.amax(dim=1).log()
+        code, scale = coder.encode(hidden[rows], true_tail, top_ids)
+        shift = log_mass - coder.rebuild(code, scale, top_ids).logsumexp(dim=1)
         chunks.append((_shorten(gold), top_ids, _shorten(top_log_probs), code, scale, shift))
     gold, top_ids, top_log_probs, code, scale, shift = (torch.cat(column) for column in zip(*chunks, strict=True))
     if not (top_log_probs.isfinite().all() and shift.isfinite().all()):

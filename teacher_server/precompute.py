@@ -30,7 +30,8 @@ from teacher_server.prompts import Prompter, choose_shots
 from teacher_server.teacher import Teacher
 from teacher_server.templates import Template
 
-FIT_POSITIONS = 8192
+FIT_POSITIONS = 16384
+_CODER_ARRAYS = ("mean", "projection", "curvature")
 
 
 def cache_settings(checkpoint: Checkpoint, request: CacheRequest, corpus_digest: str) -> Settings:
@@ -110,8 +111,9 @@ class Precompute:
         coder = self._teacher.run(
             lambda engine: fit_tail(engine.head, hidden, settings.top_k, settings.temperature, settings.tail_rank)
         )
-        arrays = {"mean": coder.mean, "projection": coder.projection, "basis": coder.tail.basis.half()}
-        tail = {name: tensor.cpu().numpy() for name, tensor in (arrays | {"bias": coder.tail.bias}).items()}
+        arrays = {name: getattr(coder, name) for name in _CODER_ARRAYS}
+        arrays |= {"basis": coder.tail.basis.half(), "bias": coder.tail.bias}
+        tail = {name: tensor.cpu().numpy() for name, tensor in arrays.items()}
         files = writer.encode_setup(self._plan, tail, self._teacher.checkpoint.tokenizer.definition, self._fit_pairs)
         return writer.commit_setup(self._out, self._manifest(), files)
 
@@ -192,5 +194,5 @@ def _read_coder(ledger: Ledger, engine: Engine) -> TailCoder:
     def load(stored: Array) -> Tensor:
         return torch.tensor(stored, device=engine.head.weight.device)
 
-    mean, projection = (load(read_chunk(ledger.setup, name)) for name in ("mean", "projection"))
-    return TailCoder(mean, projection, read_basis(ledger).map(load))
+    mean, projection, curvature = (load(read_chunk(ledger.setup, name)) for name in _CODER_ARRAYS)
+    return TailCoder(mean, projection, curvature, read_basis(ledger).map(load))

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from cache_tools.arrays import runs_within
+from cache_tools.compute.device import reuse_freed_memory
 from cache_tools.console import log
 from cache_tools.errors import UserError
 from teacher_server.checkpoint import Checkpoint
@@ -28,6 +29,7 @@ class Teacher:
     def __init__(self, checkpoint: Checkpoint, options: EngineOptions) -> None:
         self.checkpoint, self._options = checkpoint, options
         self._engine: Engine | None = None
+        reuse_freed_memory()
         # One thread owns the model. Its queue is first in, first out, so a short request waits one batch of a job.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="teacher")
         self._last_used = time.monotonic()

@@ -81,9 +81,12 @@ class Cache:
         """The pairs that the basis was fitted on."""
         return read_chunk(self.ledger.setup, "fit_pairs")
 
-    def block_positions(self, block: int) -> Positions[Array]:
+    def block_column(self, block: int, name: str) -> Array:
         shard, chunk = divmod(block, self.plan.shard_blocks)
-        return Positions(*(read_chunk(self._shard(shard), column.name, chunk) for column in fields(Positions)))
+        return read_chunk(self._shard(shard), name, chunk)
+
+    def block_positions(self, block: int) -> Positions[Array]:
+        return Positions(*(self.block_column(block, column.name) for column in fields(Positions)))
 
     def block_pairs(self, block: int) -> BlockPairs:
         shard, chunk = divmod(block, self.plan.shard_blocks)

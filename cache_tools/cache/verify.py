@@ -35,6 +35,12 @@ def require_complete(ledger: Ledger) -> None:
         )
 
 
+def require_whole(ledger: Ledger) -> None:
+    require_complete(ledger)
+    if findings := [error.finding for error in find_damage(ledger)]:
+        raise UserError("\n".join([f"{ledger.root} is damaged:", *findings, DamagedFileError.REMEDY]))
+
+
 def summarise(ledger: Ledger) -> dict[str, Any]:
     manifest = ledger.manifest
     sizes = []

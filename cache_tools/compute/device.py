@@ -1,5 +1,8 @@
 """The device and precision that suit this machine."""
 
+import ctypes
+import platform
+
 import numpy as np
 import torch
 
@@ -16,6 +19,16 @@ def choose_device(name: str = "auto") -> torch.device:
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise UserError(f"The device is {name}, but torch sees {torch.cuda.device_count()} GPUs. Use auto or cpu.")
     return torch.device(name)
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands large freed blocks back to the kernel, so that each batch would fault its tensors in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
+        if set_option(mmap_threshold, 1 << 28):
+            set_option(trim_threshold, 1 << 30)
+            set_option(arena_max, 1)
 
 
 def is_ampere_or_newer(device: torch.device) -> bool:

@@ -1,9 +1,6 @@
 """Sentence pairs, and the snapshot of a corpus that every command works from."""
 
 import marshal
-import os
-import tempfile
-import weakref
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import xxhash
 
 from cache_tools.console import log
+from cache_tools.spool import Spool
 
 T = TypeVar("T")
 _CHUNK_PAIRS = 1024
@@ -61,24 +59,13 @@ class Corpus:
     def __init__(self, pairs: Iterable[Pair], name: str, skipped: Skipped | None = None) -> None:
         self.name = name
         self.skipped = skipped or Skipped()
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the corpus)
-        weakref.finalize(self, self._file.close)
-        self._offsets, self._count = [0], 0
-        digest = xxhash.xxh3_128()
+        self._count, digest, spool = 0, xxhash.xxh3_128(), Spool()
         for chunk in batched(pairs, _CHUNK_PAIRS):
             digest.update("".join(f"{pair.source}\0{pair.target}\0" for pair in chunk).encode())
-            self._offsets.append(self._offsets[-1] + self._file.write(marshal.dumps(list(map(tuple, chunk)))))
+            spool.append(marshal.dumps(list(map(tuple, chunk))))
             self._count += len(chunk)
-        self._file.flush()
         self.digest = digest.hexdigest()
-        descriptor, offsets = self._file.fileno(), self._offsets
-
-        @lru_cache(maxsize=1)
-        def read_chunk(number: int) -> list[Pair]:
-            data = os.pread(descriptor, offsets[number + 1] - offsets[number], offsets[number])
-            return list(map(Pair._make, marshal.loads(data)))
-
-        self._chunk = read_chunk
+        self._chunk = lru_cache(maxsize=1)(lambda number: list(map(Pair._make, marshal.loads(spool[number]))))
 
     def __len__(self) -> int:
         return self._count
@@ -88,5 +75,5 @@ class Corpus:
         return self._chunk(chunk)[within]
 
     def __iter__(self) -> Iterator[Pair]:
-        for number in range(len(self._offsets) - 1):
-            yield from self._chunk(number)
+        for start in range(0, self._count, _CHUNK_PAIRS):
+            yield from self._chunk(start // _CHUNK_PAIRS)

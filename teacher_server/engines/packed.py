@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import silu
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from cache_tools.arrays import Array, boundaries, ranges
@@ -25,6 +26,7 @@ def can_pack(config: Any) -> bool:
     """Whether the pass below is exactly this model's own. Dynamic rotary scaling would depend on the batch."""
     return (
         config.model_type in ("llama", "mistral", "qwen2")
+        and config.hidden_act == "silu"
         and getattr(config, "sliding_window", None) is None
         and config.rope_parameters.get("rope_type", "default") in ("default", "llama3", "linear")
         and not getattr(config, "rope_interleaved", False)
@@ -77,6 +79,8 @@ class PackedForward:
             if layer is decoder.layers[-1]:
                 hidden, attended = hidden[wanted_rows], attended[wanted_rows]
             hidden += attention.o_proj(attended)
-            hidden += layer.mlp(layer.post_attention_layernorm(hidden))
+            # The widest tensors of the pass are updated in place, which the module's own forward does not do.
+            mlp, normed = layer.mlp, layer.post_attention_layernorm(hidden)
+            hidden += mlp.down_proj(silu(mlp.gate_proj(normed), inplace=True).mul_(mlp.up_proj(normed)))
         normed_output: Tensor = decoder.norm(hidden)
         return normed_output

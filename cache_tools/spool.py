@@ -1,0 +1,24 @@
+"""A list of byte strings that lives in a nameless temporary file, not in memory."""
+
+import os
+import tempfile
+import weakref
+from pathlib import Path
+
+
+class Spool:
+    def __init__(self, folder: Path | None = None) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (it lives as long as the spool)
+        weakref.finalize(self, self._file.close)
+        self._offsets = [0]
+
+    def append(self, data: bytes) -> None:
+        self._offsets.append(self._offsets[-1] + self._file.write(data))
+        self._file.flush()
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: int) -> bytes:
+        start, stop = self._offsets[index : index + 2]
+        return os.pread(self._file.fileno(), stop - start, start)

@@ -1,0 +1,158 @@
+"""The settings of a run. docs/training.md explains each; `defaults.py` adapts the unset ones to the data."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+
+STUDENT_SIZES = ("tiny", "small", "base")
+MAX_POSITIONS = 1024
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Files = Annotated[
+    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), Field(min_length=1, max_length=2)
+]
+BleuTokenizer = Literal["13a", "intl", "zh", "char", "none"]
+Layout = Literal["paper", "mbart-25", "mbart-50"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        return self.model_copy(update={key: value for key, value in defaults.items() if key not in self.model_fields_set})
+
+
+class Data(Section):
+    """One cache or corpus. A bare folder is a cache, and one or two bare files are a corpus."""
+
+    cache: Path | None = None
+    corpus: Files | None = None
+    columns: str | None = None
+    limit: PositiveInt | None = None
+    sample: PositiveInt | None = None
+    weight: Positive = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, str) and (Path(value).is_dir() or value.rstrip("/").endswith(".zarr")):
+            return {"cache": value}
+        return {"corpus": value} if isinstance(value, str | list) else value
+
+    @model_validator(mode="after")
+    def check(self) -> Self:
+        if (self.cache is None) == (self.corpus is None):
+            raise ValueError("expected either cache or corpus")
+        if self.limit and self.sample:
+            raise ValueError("expected limit or sample, not both")
+        return self
+
+
+class PivotData(Data):
+    valid: Data | None = None
+
+
+class Distill(Section):
+    weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.5
+    temperature: Positive = 2.0
+    direction: Literal["forward", "reverse"] = "forward"
+    tail: bool = True
+
+
+class Training(Section):
+    epochs: PositiveInt = 50
+    max_updates: PositiveInt | None = None
+    batch_tokens: PositiveInt = 4096
+    batch_sentences: PositiveInt | None = None
+    micro_batch_tokens: PositiveInt = 8192
+    learning_rate: Positive = 5e-4
+    warmup: NonNegativeInt = 0
+    decay: Literal["inverse_sqrt", "none"] = "inverse_sqrt"
+    weight_decay: Share = 0.0
+    dropout: Share = 0.1
+    label_smoothing: Share = 0.1
+    distill: Distill = Distill()
+    validate_every: PositiveInt | None = None
+    stop_on: Literal["bleu", "loss"] = "bleu"
+    patience: PositiveInt = 10
+    keep_checkpoints: PositiveInt = 5
+    average_checkpoints: bool = True
+    seed: NonNegativeInt = 1
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    gradient_checkpointing: bool = False
+
+
+class RunConfig(Training):
+    out: Path
+    model: str = "auto"
+    source_lang: str | None = None
+    target_lang: str | None = None
+    valid: Data | None = None
+    test: Data | None = None
+    max_tokens: Annotated[int, Field(ge=8, le=MAX_POSITIONS)] = 512
+    prune: bool = True
+    beam: PositiveInt = 4
+    bleu_tokenizer: BleuTokenizer | None = None
+    layout: Layout = "paper"
+    add_languages: dict[str, str] = Field(default_factory=dict)
+
+
+def _as_caches(value: Any) -> Any:
+    entries = value if isinstance(value, list) else [] if value is None else [value]
+    return [{"cache": entry} if isinstance(entry, str | Path) else entry for entry in entries]
+
+
+class TrainConfig(RunConfig):
+    cache: Annotated[list[Data], BeforeValidator(_as_caches)] = Field(default_factory=list)
+    corpus: Data | None = None
+    target_tokenizer: str | None = None
+    source_pieces: PositiveInt = 16000
+    embeddings: Literal["teacher", "random"] = "teacher"
+
+    @model_validator(mode="after")
+    def check(self) -> Self:
+        if bool(self.cache) == bool(self.corpus):
+            raise ValueError("expected either cache (to distil) or corpus (to train without a teacher)")
+        if any(data.corpus for data in self.cache) or (self.corpus and self.corpus.cache):
+            raise ValueError("expected caches under cache, and text files under corpus")
+        if self.corpus and not (self.source_lang and self.target_lang):
+            raise ValueError("corpus needs source_lang and target_lang")
+        if self.cache and self.target_tokenizer:
+            raise ValueError("a cache brings its own tokenizer: target_tokenizer is for a corpus")
+        is_student = self.model in ("auto", *STUDENT_SIZES)
+        others = {"layout", "add_languages"} if is_student else {"target_tokenizer", "source_pieces", "embeddings"}
+        if misplaced := [key for key in sorted(others) if getattr(self, key) != self._default(key)]:
+            raise ValueError(f"{', '.join(misplaced)} would have no effect on model {self.model}")
+        return self
+
+    @classmethod
+    def _default(cls, key: str) -> Any:
+        return cls.model_fields[key].get_default(call_default_factory=True)
+
+
+class Stage1(Training):
+    temperature: Annotated[float, Field(gt=0)] = math.inf
+
+
+class PivotConfig(RunConfig):
+    source_lang: str
+    target_lang: str
+    pivot_lang: str = "en"
+    to_pivot: PivotData | None = None
+    from_pivot: PivotData | None = None
+    direct: Data | None = None
+    stage1: Stage1 = Stage1()
+
+    @model_validator(mode="after")
+    def check(self) -> Self:
+        if (self.to_pivot is None) != (self.from_pivot is None):
+            raise ValueError("to_pivot and from_pivot go together")
+        if not self.to_pivot and not self.direct:
+            raise ValueError("expected to_pivot and from_pivot, or direct, or all three")
+        if self.model in STUDENT_SIZES:
+            raise ValueError(f"model is {self.model}, a student. Expected an mBART name or folder")
+        return self

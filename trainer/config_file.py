@@ -1,0 +1,62 @@
+"""A config from its YAML file and the command line's key=value overrides."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from cache_tools.errors import UserError
+from trainer.config import Data, Distill, RunConfig, Stage1
+
+Config = TypeVar("Config", bound=RunConfig)
+_SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}
+
+
+def load_config(kind: type[Config], path: Path, overrides: Sequence[str] = ()) -> Config:
+    settings = _parse(path.read_bytes(), str(path)) or {}
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} is not a config. Expected lines of `key: value`.")
+    for override in overrides:
+        dotted, equals, value = override.partition("=")
+        if not equals:
+            raise UserError(f"{override!r} is not an override. Expected key=value, such as distill.weight=1.")
+        *parents, key = dotted.split(".")
+        section = settings
+        for parent in parents:
+            section[parent] = section.get(parent) or {}
+            if not isinstance(section := section[parent], dict):
+                raise UserError(f"{override!r} cannot apply, because {parent} is not a mapping in {path}.")
+        section[key] = _parse(value, override)
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        raise UserError(f"{path}: {'; '.join(_explain(kind, problem) for problem in error.errors())}.") from None
+
+
+def _parse(text: str | bytes, name: str) -> Any:
+    """Scalars stay text until the config gives them a type, so that Norwegian (`no`) does not become false."""
+
+    def with_special_values(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {key: with_special_values(value) for key, value in node.items()}
+        return list(map(with_special_values, node)) if isinstance(node, list) else _SPECIAL_VALUES.get(node, node)
+
+    try:
+        return with_special_values(yaml.load(text, yaml.BaseLoader))
+    except yaml.YAMLError as error:
+        raise UserError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _explain(kind: type[RunConfig], problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        known = [name for section in (kind, Data, Distill, Stage1) for name in section.model_fields]
+        similar = [name for name in get_close_matches(problem["loc"][-1], known, 1) if name != problem["loc"][-1]]
+        return f"unknown key {key}" + (f" (did you mean {similar[0]}?)" if similar else "")
+    if problem["type"] == "missing":
+        return f"{key} is required"
+    message = str(problem["msg"]).removeprefix("Value error, ")
+    return f"{key} is {problem['input']!r}: {message}" if key else message

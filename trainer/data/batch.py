@@ -1,0 +1,45 @@
+"""What one forward pass reads, on the model's device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cache_tools.arrays import boundaries, runs_within
+from cache_tools.cache.tail import Positions
+from cache_tools.compute.attention import Packing
+from cache_tools.compute.device import to_device
+from trainer.data.encoded import Encoded
+
+
+@dataclass(frozen=True)
+class Batch:
+    sources: Packing
+    targets: Packing
+    source_ids: Tensor  # [source tokens]
+    decoder_ids: Tensor  # [target tokens], each sentence's targets moved one to the right
+    target_ids: Tensor  # [target tokens]
+    modes: Tensor | None
+    teacher: Positions[Tensor] | None
+
+
+def micro_batches(pairs: Encoded, start_id: int, most_tokens: int, device: torch.device) -> Iterator[Batch]:
+    runs = runs_within(np.maximum(pairs.source_lengths, pairs.target_lengths), most_tokens)
+    by_length = np.argsort(pairs.target_lengths, kind="stable")
+    if len(runs) > 1:  # similar lengths together: attention pads them where it has no variable-length kernel
+        runs = runs_within(np.maximum(pairs.source_lengths, pairs.target_lengths)[by_length], most_tokens)
+    for run in runs:
+        part = pairs if len(runs) == 1 else pairs.select(by_length[run])
+        decoder_ids = np.roll(part.target_ids, 1)
+        decoder_ids[boundaries(part.target_lengths)[:-1]] = start_id
+        yield Batch(
+            Packing.of(part.source_lengths, device),
+            Packing.of(part.target_lengths, device),
+            source_ids=to_device(part.source_ids, device),
+            decoder_ids=to_device(decoder_ids, device),
+            target_ids=to_device(part.target_ids.astype(np.int64), device),
+            modes=None if part.modes is None else to_device(part.modes.astype(np.int64), device),
+            teacher=None if part.teacher is None else part.teacher.map(lambda column: to_device(column, device)),
+        )

@@ -1,0 +1,112 @@
+"""Training pairs from a cache or a corpus, a block at a time."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cache_tools import open_cache
+from cache_tools.arrays import Array, ranges
+from cache_tools.cache.reader import Cache
+from cache_tools.cache.verify import require_whole
+from cache_tools.corpus.pairs import Corpus, Pair, batched
+from cache_tools.corpus.reader import read_corpus, seeded_sample
+from cache_tools.errors import UserError
+from cache_tools.languages import matching_codes, standard_code
+from trainer.config import Data
+
+_CORPUS_BLOCK_PAIRS = 256
+
+
+class Direction(NamedTuple):
+    source: str
+    target: str
+
+    def __str__(self) -> str:
+        return f"{self.source}-{self.target}"
+
+
+def sentence_key(sentence: str) -> str:
+    """Sentences that differ only in case or spacing are the same sentence."""
+    return "".join(sentence.casefold().split())
+
+
+@dataclass(frozen=True)
+class SourceBlock:
+    number: int
+    pairs: list[Pair]
+    teacher_rows: list[Array] = field(default_factory=list)  # each pair's rows in the cache's block
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    direction: Direction
+    origin: Cache | Corpus
+    identity: str
+    weight: float = 1.0
+    chosen: Array | range | None = None  # the pairs of a cache that a limit or a sample leaves
+    held_out: frozenset[str] = frozenset()  # by the key of the source sentence
+
+    @classmethod
+    def open(cls, data: Data, source_lang: str | None, target_lang: str | None) -> Self:
+        if data.cache is None:
+            assert data.corpus and source_lang and target_lang
+            corpus = read_corpus(data.corpus, source_lang, target_lang, data.columns, data.limit, data.sample)
+            corpus.skipped.warn(corpus.name)
+            direction = Direction(standard_code(source_lang), standard_code(target_lang))
+            return cls(corpus.name, direction, corpus, f"corpus {corpus.digest}", data.weight)
+
+        cache = open_cache(data.cache)
+        require_whole(cache.ledger)
+        stored = Direction(cache.manifest.settings.source_lang, cache.manifest.settings.target_lang)
+        direction = Direction(standard_code(source_lang or stored.source), standard_code(target_lang or stored.target))
+        if not all(matching_codes(asked, [found]) for asked, found in zip(direction, stored, strict=True)):
+            raise UserError(f"{data.cache} is a cache of {stored}. Expected {direction}.")
+        chosen: Array | range | None = range(min(data.limit, len(cache))) if data.limit else None
+        if data.sample:
+            chosen = np.array(seeded_sample(len(cache), data.sample))
+        identity = f"cache {cache.ledger.identity}, limit {data.limit}, sample {data.sample}, weight {data.weight}"
+        return cls(str(data.cache), direction, cache, identity, data.weight, chosen)
+
+    @property
+    def cache(self) -> Cache | None:
+        return self.origin if isinstance(self.origin, Cache) else None
+
+    @property
+    def size(self) -> int:
+        """The number of pairs before any are held out."""
+        return len(self.origin if self.chosen is None else self.chosen)
+
+    def without(self, pairs: list[Pair]) -> Self:
+        return replace(self, held_out=self.held_out | {sentence_key(pair.source) for pair in pairs})
+
+    def blocks(self) -> Iterator[SourceBlock]:
+        for block in self._all_blocks():
+            if self.held_out:
+                kept = [at for at, pair in enumerate(block.pairs) if sentence_key(pair.source) not in self.held_out]
+                rows = [block.teacher_rows[at] for at in kept if block.teacher_rows]
+                block = SourceBlock(block.number, [block.pairs[at] for at in kept], rows)
+            if block.pairs:
+                yield block
+
+    def pairs(self) -> Iterator[Pair]:
+        for block in self.blocks():
+            yield from block.pairs
+
+    def _all_blocks(self) -> Iterator[SourceBlock]:
+        if isinstance(self.origin, Corpus):
+            for number, pairs in enumerate(batched(self.origin, _CORPUS_BLOCK_PAIRS)):
+                yield SourceBlock(number, pairs)
+            return
+        chosen = range(len(self.origin)) if self.chosen is None else self.chosen
+        for number in range(self.origin.plan.blocks):
+            span = self.origin.plan.pairs_of(number)
+            within = np.asarray(chosen[bisect_left(chosen, span.start) : bisect_left(chosen, span.stop)]) - span.start
+            if len(within):
+                stored = self.origin.block_pairs(number)
+                lengths = stored.lengths[within]
+                rows = np.split(ranges(stored.first_rows[within], lengths), np.cumsum(lengths)[:-1])
+                yield SourceBlock(number, [stored.pairs[at] for at in within], rows)

@@ -1,0 +1,40 @@
+"""Defaults for the settings that a config leaves out."""
+
+from typing import Any
+
+
+def student_size(pairs: int) -> str:
+    return "tiny" if pairs < 20_000 else "small" if pairs < 150_000 else "base"
+
+
+def student_defaults(size: str, pairs: int) -> dict[str, Any]:
+    """A small corpus gets few source pieces, so that each is seen often, and small batches, for more updates."""
+    by_size: dict[str, dict[str, Any]] = {
+        "tiny": {"learning_rate": 4e-3, "warmup": 300, "dropout": 0.2, "epochs": 100, "patience": 15},
+        "small": {"learning_rate": 1.5e-3, "warmup": 1000, "dropout": 0.2, "epochs": 60},
+        "base": {"learning_rate": 7e-4, "warmup": 4000, "dropout": 0.3, "epochs": 50},
+    }
+    return by_size[size] | {
+        "model": size,
+        "source_pieces": 16_000 if size == "base" else _clamp(pairs // 2, 1000, 8000),
+        "batch_tokens": _clamp(int(12 * pairs**0.5), 256, 8192),
+    }
+
+
+def mbart_defaults(languages: set[str]) -> dict[str, Any]:
+    """The pivot paper's. It does not give a batch size; this one fits mBART-large on a 24 GB GPU."""
+    return {
+        "model": "facebook/mbart-large-50" if "mn" in languages else "facebook/mbart-large-cc25",
+        "learning_rate": 1e-5,
+        "decay": "none",
+        "dropout": 0.1,
+        "batch_tokens": 4096,
+        "micro_batch_tokens": 2048,
+        "epochs": 20,
+        "patience": 5,
+        "keep_checkpoints": 2,
+    }
+
+
+def _clamp(value: int, lowest: int, highest: int) -> int:
+    return min(max(value, lowest), highest)

@@ -1,0 +1,1 @@
+"""The loss, and the teacher distributions that feed it."""

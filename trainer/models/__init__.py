@@ -1,0 +1,1 @@
+"""The network, and the two families that use it: students and mBART."""

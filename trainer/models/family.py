@@ -1,0 +1,34 @@
+"""What the training loop needs from a kind of model, besides the network itself."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from cache_tools.cache.reader import Cache
+from cache_tools.corpus.pairs import Pair
+from trainer.data.sources import Direction
+from trainer.distill.teacher_map import TeacherMap
+from trainer.inference.translator import Framing
+from trainer.models.transformer import Transformer
+
+
+class Family(Protocol):
+    def new_model(self) -> Transformer:
+        """The weights that training starts from."""
+
+    def encode(self, pairs: Sequence[Pair], direction: Direction) -> tuple[list[list[int]], list[list[int]]]:
+        """The encoder's inputs, and the ids that the decoder is to predict."""
+
+    def start_id(self, direction: Direction) -> int:
+        """The decoder's first input."""
+
+    def framing(self, direction: Direction) -> Framing:
+        """The same tags and ends, as CTranslate2 is to be given them."""
+
+    def teacher_map(self, cache: Cache, direction: Direction) -> TeacherMap: ...
+
+    def write_translator(self, model: Transformer, folder: Path, direction: Direction) -> None:
+        """A CTranslate2 model with its tokenizers."""
+
+    def write_model(self, model: Transformer, folder: Path, direction: Direction, beam: int) -> Path:
+        """All that a finished run keeps. Returns the folder that holds its CTranslate2 model."""

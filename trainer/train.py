@@ -1,0 +1,68 @@
+"""`nmt train`: one direction, from caches or a corpus, with a student or mBART."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cache_tools import durable
+from cache_tools.console import log
+from trainer import defaults
+from trainer.config import STUDENT_SIZES, TrainConfig
+from trainer.data.held_out import random_sets, report_overlap
+from trainer.data.sources import Source
+from trainer.models.family import Family
+from trainer.models.student import Student
+from trainer.models.student_vocabulary import StudentVocabulary
+from trainer.run_folder import RunFolder
+from trainer.session import Session, budget_of, claimed, open_held_out, public_name
+
+
+def train(config: TrainConfig) -> dict[str, Any]:
+    RunFolder(config.out).refuse_foreign()
+    first, *others = [config.corpus] if config.corpus else config.cache
+    sources = [Source.open(first, config.source_lang, config.target_lang)]
+    direction = sources[0].direction
+    sources += [Source.open(data, *direction) for data in others]
+    given = {"valid": open_held_out(config.valid, direction), "test": open_held_out(config.test, direction)}
+    config = _with_defaults(config, sources)
+
+    inputs: dict[str, Sequence[Source | None]] = {"cache": [], "corpus": [], "corpus" if config.corpus else "cache": sources}
+    with claimed(config, inputs | {name: [source] for name, source in given.items()}) as run:
+        if result := run.result(budget_of(config)):
+            log.info("%s is already done", run.path)
+            return result
+        held_out = {name: list(source.pairs()) for name, source in given.items() if source}
+        if "valid" not in held_out:
+            drawn = dict(zip(("valid", "test"), random_sets(sources), strict=True))
+            sources = [source.without([pair for name in drawn.keys() - held_out for pair in drawn[name]]) for source in sources]
+            held_out = drawn | held_out
+        overlap = report_overlap(held_out, sources)
+
+        is_student = config.model in STUDENT_SIZES
+        session = Session(config, _family(config, sources, run), None if is_student else public_name(config.model))
+        training = session.train(sources, {direction: held_out["valid"]}, config, run.path)
+        scores = session.publish(run.path, direction, held_out)
+        result = {"budget": budget_of(config), "training": training, "overlap": overlap, "scores": scores}
+        run.finish(result)
+        return result
+
+
+def _with_defaults(config: TrainConfig, sources: Sequence[Source]) -> TrainConfig:
+    pairs = sum(source.size for source in sources)
+    model = defaults.student_size(pairs) if config.model == "auto" else config.model
+    chosen = defaults.student_defaults(model, pairs) if model in STUDENT_SIZES else defaults.mbart_defaults(set())
+    if config.cache and config.distill.weight:
+        chosen["label_smoothing"] = 0.0  # the teacher smooths, and better
+    source_lang, target_lang = sources[0].direction
+    return config.with_defaults(chosen).model_copy(update={"model": model, "source_lang": source_lang, "target_lang": target_lang})
+
+
+def _family(config: TrainConfig, sources: Sequence[Source], run: RunFolder) -> Family:
+    if config.model not in STUDENT_SIZES:
+        from trainer.models.mbart import Mbart  # transformers is slow to import, and students do without it
+
+        return Mbart.for_run(config, sources, sources[0].direction, run)
+    if not run.vocabulary.exists():
+        with durable.replacing_folder(run.vocabulary) as scratch:
+            StudentVocabulary.build(config, sources).save(scratch)
+    from_teacher = config.embeddings == "teacher" and config.distill.weight > 0
+    return Student(config.model, StudentVocabulary.load(run.vocabulary), sources[0].cache if from_teacher else None)

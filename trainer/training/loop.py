@@ -1,0 +1,139 @@
+"""Restore, update, validate, save; then choose the best weights."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from cache_tools.console import log
+from cache_tools.errors import UserError
+from trainer.config import Training
+from trainer.data.batch import micro_batches
+from trainer.data.stream import Mixture
+from trainer.training.checkpoints import Checkpoints, History, rank, save_tensors
+from trainer.training.monitor import Monitor
+from trainer.training.updater import MicroBatch, Updater, learning_rate
+from trainer.training.validation import Validator
+
+WEIGHTS = "weights.safetensors"
+
+
+def total_updates(training: Training, mixture: Mixture) -> int:
+    return training.max_updates or training.epochs * mixture.updates_per_epoch
+
+
+class Loop:
+    def __init__(self, updater: Updater, mixture: Mixture, validator: Validator, training: Training, folder: Path) -> None:
+        self._updater, self._mixture, self._validator = updater, mixture, validator
+        self._training, self._folder = training, folder
+        self._checkpoints = Checkpoints(folder / "checkpoints", updater)
+        self._updates = total_updates(training, mixture)
+        # Once an epoch, but not so often that validating takes most of the time, nor so rarely that a kill is costly.
+        epoch = mixture.updates_per_epoch
+        self._validate_every = training.validate_every or min(epoch * -(-50 // epoch), 2000)
+
+    def run(self) -> dict[str, Any]:
+        """Train, leave the chosen weights in the model and in the folder, and return their validation scores."""
+        history = self._checkpoints.restore()
+        if history.update > self._updates:
+            raise UserError(
+                f"{self._folder} has had {history.update} updates, and epochs or max_updates now allows {self._updates}. "
+                "Raise it, or use a new out."
+            )
+        if history.update:
+            log.info("Resuming after update %d", history.update)
+        with closing(Monitor(self._folder, history.update, self._updates, self._updater.device)) as monitor:
+            try:
+                self._train(history, monitor)
+            except FloatingPointError:
+                raise UserError(
+                    f"The loss stopped being finite by update {history.update}. The checkpoints in {self._folder} are "
+                    "from before that. Train again with a lower learning_rate, in a new out."
+                ) from None
+            monitor.write_metrics(history)
+        return self._choose_weights(history)
+
+    def _train(self, history: History, monitor: Monitor) -> None:
+        training = self._training
+        with _deferred_signals() as received:
+            for batches in self._prefetched(history.update):
+                if history.since_best(training.stop_on) >= training.patience:
+                    log.info("Stopping: no better %s in %d validations", training.stop_on, training.patience)
+                    return
+                if batches:
+                    sums = self._updater.update(history.update, batches)
+                    tokens = sum(len(batch.target_ids) for batch, _ in batches)
+                    monitor.record(history.update + 1, sums, tokens, learning_rate(training, history.update))
+                history.update += 1
+                monitor.advance()
+                due = history.update % self._validate_every == 0 or history.update == self._updates
+                stopping = bool(received)
+                if due or stopping:
+                    monitor.report(history.update)
+                    if due:
+                        self._validate(history, monitor)
+                    self._checkpoints.save(history, self._best_updates(history))
+                    monitor.write_metrics(history)
+                if stopping:
+                    log.info("Saved after update %d. Run the same command to continue.", history.update)
+                    raise SystemExit(128 + received[0])
+
+    def _prefetched(self, first: int) -> Iterator[list[MicroBatch]]:
+        """Each update's batches, read and sent to the device while the update before it runs."""
+
+        def prepare(update: int) -> list[MicroBatch]:
+            return [
+                MicroBatch(batch, task.teacher)
+                for task, pairs in self._mixture.update(update)
+                for batch in micro_batches(pairs, task.start_id, self._training.micro_batch_tokens, self._updater.device)
+            ]
+
+        with ThreadPoolExecutor(1) as reader:
+            upcoming = reader.submit(prepare, first)
+            for update in range(first, self._updates):
+                batches, upcoming = upcoming.result(), reader.submit(prepare, update + 1)
+                yield batches
+
+    def _validate(self, history: History, monitor: Monitor) -> None:
+        place = {"update": history.update, "epoch": history.update / self._mixture.updates_per_epoch}
+        history.validations.append(place | self._validator(self._updater))
+        monitor.validated(history.validations[-1], is_best=history.since_best(self._training.stop_on) == 0)
+
+    def _best_updates(self, history: History) -> list[int]:
+        return [row["update"] for row in history.ranked(self._training.stop_on)[: self._training.keep_checkpoints]]
+
+    def _choose_weights(self, history: History) -> dict[str, Any]:
+        """The average of the kept checkpoints, unless the best one alone validates better."""
+        model, stop_on = self._updater.model, self._training.stop_on
+        kept, best = self._best_updates(history), history.ranked(stop_on)[0]
+        scores, chosen = best, kept[:1]
+        if self._training.average_checkpoints and len(kept) > 1:
+            model.load_state_dict(self._checkpoints.average(kept))
+            averaged = self._validator(self._updater)
+            if rank(averaged, stop_on) <= rank(best, stop_on):
+                scores, chosen = averaged, kept
+        model.load_state_dict(self._checkpoints.average(chosen))
+        save_tensors(self._folder / WEIGHTS, model.state_dict())
+        log.info("Chose the weights of update %s: valid BLEU %.2f", " + ".join(map(str, sorted(chosen))), scores["bleu"])
+        return {"updates": history.update, "chosen": sorted(chosen), "loss": scores["loss"], "greedy_bleu": scores["bleu"]}
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM are noted here, so that the loop can finish its update and save. A second one is not."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(number, previous[signal.Signals(number)])
+
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
