@@ -1,5 +1,6 @@
 """What the commands share: results go to stdout, progress and logs to stderr, mistakes become one message."""
 
+import io
 import logging
 import os
 import sys
@@ -30,6 +31,13 @@ class _AboveProgressBars(logging.Handler):
         tqdm.write(self.format(record), file=sys.stderr)
 
 
+class _LogLines(io.StringIO):
+    """Where stderr is a log, a bar becomes a line now and then."""
+
+    def write(self, text: str) -> int:
+        return sys.stderr.write(f"{text.strip()}\n") if text.strip() else 0
+
+
 def new_app(description: str) -> typer.Typer:
     return typer.Typer(
         help=description,
@@ -56,8 +64,9 @@ def run_app(app: typer.Typer) -> None:
 
 
 def progress_bar(**options: Any) -> "tqdm[NoReturn]":
-    """A bar that redraws rarely when stderr is a log file."""
-    return tqdm(mininterval=0.2 if sys.stderr.isatty() else 15, maxinterval=60, dynamic_ncols=True, **options)
+    if sys.stderr.isatty():
+        return tqdm(mininterval=0.2, dynamic_ncols=True, **options)
+    return tqdm(file=_LogLines(), mininterval=30, maxinterval=60, ascii=True, **options)
 
 
 def format_bytes(count: float) -> str:

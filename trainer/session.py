@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -63,14 +64,21 @@ def _without_secrets(settings: Any) -> Any:
     return CorpusFile(settings).name if isinstance(settings, str) else settings
 
 
+@dataclass
+class Provenance:
+    """What training has found out so far that the published model needs."""
+
+    length_ratios: dict[str, float] = field(default_factory=dict)  # by direction
+    teachers: list[dict[str, str]] = field(default_factory=list)
+
+
 class Session:
     def __init__(self, config: RunConfig, family: Family, base_model: str | None) -> None:
         self._config, self._family, self._base_model = config, family, base_model
         torch.manual_seed(config.seed)
         self.model: Transformer = family.new_model()
         self._max_tokens = min(config.max_tokens, self.model.shape.positions)
-        self._length_ratios: dict[Direction, float] = {}
-        self._teachers: list[dict[str, str]] = []
+        self.provenance = Provenance()
         log.info("The model has %s parameters", f"{sum(weight.numel() for weight in self.model.parameters()):,}")
 
     def train(
@@ -87,7 +95,7 @@ class Session:
         updates = total_updates(training, mixture)
         for task, repeats in zip(tasks, mixture.repeats(updates), strict=True):
             log.info("%s is seen %.3g times in %s updates", task.source.name, repeats, f"{updates:,}")
-            self._length_ratios[task.direction] = task.length_ratio
+            self.provenance.length_ratios[str(task.direction)] = task.length_ratio
             if task.teacher:
                 self._note_teacher(task.teacher.cache.manifest)
         sets = {direction: ValidationSet(pairs, self._settings(direction)) for direction, pairs in valid.items()}
@@ -115,18 +123,19 @@ class Session:
                 )
                 lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
                 durable.write_file(folder / f"{name}.jsonl", lines.encode())
-            card = model_card(direction, self._base_model, self._teachers, scores)
+            card = model_card(direction, self._base_model, self.provenance.teachers, scores)
             (scratch / "README.md").write_text(card, encoding="utf-8")
         return scores
 
     def _note_teacher(self, manifest: Manifest) -> None:
         teacher = {"name": public_name(manifest.settings.teacher), "revision": manifest.settings.revision}
-        if (teacher := teacher | {"licence": manifest.licence}) not in self._teachers:
-            self._teachers.append(teacher)
+        if (teacher := teacher | {"licence": manifest.licence}) not in self.provenance.teachers:
+            self.provenance.teachers.append(teacher)
 
     def _settings(self, direction: Direction) -> TranslatorSettings:
         # A zero-shot direction goes through every task that was trained.
-        ratio = self._length_ratios.get(direction) or math.prod(self._length_ratios.values())
+        ratios = self.provenance.length_ratios
+        ratio = ratios.get(str(direction)) or math.prod(ratios.values())
         config = self._config
         framing = self._family.framing(direction)
         return TranslatorSettings(*direction, *framing, ratio, self._max_tokens, config.beam, config.bleu_tokenizer)

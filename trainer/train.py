@@ -60,7 +60,7 @@ def _family(config: TrainConfig, sources: Sequence[Source], run: RunFolder) -> F
     if config.model not in STUDENT_SIZES:
         from trainer.models.mbart import Mbart  # transformers is slow to import, and students do without it
 
-        return Mbart.for_run(config, sources, sources[0].direction, run)
+        return Mbart(config, sources, sources[0].direction)
     if not run.vocabulary.exists():
         with durable.replacing_folder(run.vocabulary) as scratch:
             StudentVocabulary.build(config, sources).save(scratch)
