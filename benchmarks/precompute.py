@@ -1,11 +1,10 @@
 """Precompute, writing included, beside the usual transformers loop on the same prompts.
 
-    python benchmarks/precompute.py train.de train.en --source-lang de --target-lang en
+python -m benchmarks.precompute train.de train.en --source-lang de --target-lang en
 """
 
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import torch
@@ -13,12 +12,12 @@ import typer
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM
 
+from benchmarks.timing import seconds
 from cache_tools.corpus.pairs import batched
 from cache_tools.corpus.reader import read_corpus
-from teacher_server.options import CacheRequest, EngineOptions
+from teacher_server.options import CacheRequest, EngineOptions, open_teacher
 from teacher_server.precompute import Precompute
 from teacher_server.prompts import Prompter
-from teacher_server.teacher import Teacher
 from teacher_server.templates import Template
 
 
@@ -33,12 +32,6 @@ def padded_loop(model, examples, top_k: int = 32, temperature: float = 2.0) -> N
             (own / temperature).log_softmax(dim=1).topk(top_k).values.cpu()
 
 
-def seconds(work) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def main(
     corpus: list[str],
     source_lang: str = "de",
@@ -49,7 +42,7 @@ def main(
     rounds: int = 3,
 ) -> None:
     sample = read_corpus(corpus, source_lang, target_lang, sample=pairs)
-    with Teacher.open(teacher, None, EngineOptions()) as ours:
+    with open_teacher(teacher, None, EngineOptions()) as ours:
         head = ours.run(lambda engine: engine.head.weight)
         peer = AutoModelForCausalLM.from_pretrained(teacher, dtype=head.dtype).to(head.device)
         examples = Prompter(ours.checkpoint, Template.parse(prompt), source_lang, target_lang).examples(list(sample))

@@ -1,5 +1,6 @@
 """The array type, and the index arithmetic of sequences that are laid end to end."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,12 @@ def ranges(starts: ArrayLike, lengths: ArrayLike) -> Array:
     edges = boundaries(counts)
     indices: Array = np.arange(edges[-1]) + np.repeat(np.asarray(starts, dtype=np.int64) - edges[:-1], counts)
     return indices
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many items two sequences start with alike."""
+    differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differences, min(len(first), len(second)))
 
 
 def runs_within(lengths: ArrayLike, budget: int) -> list[slice]:

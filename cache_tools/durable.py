@@ -1,5 +1,6 @@
 """Writes that survive a kill, a full disk or a power cut: a file appears whole or not at all."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -7,6 +8,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
+
+from cache_tools.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -59,6 +63,14 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def lock(file: IO[Any], message: str) -> None:
+    """Hold an open file for this process alone, until it is closed or the process dies."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UserError(message) from None
 
 
 def holds_files(folder: Path) -> bool:

@@ -10,8 +10,16 @@ import numpy as np
 
 from cache_tools.arrays import Array
 
+FOLDED, SPARED = 0, 1
 
-def fold_destinations(token_bytes: Sequence[bytes], closing: str, stop_ids: Collection[int], eos_id: int) -> Array:
+
+def fold_table(token_bytes: Sequence[bytes], size: int, closing: str, stop_ids: Collection[int], eos_id: int) -> Array:
+    """[2, size]: where each token's probability goes as a rule (FOLDED), and where the closing is text (SPARED)."""
+    spelled = [*token_bytes[:size], *[b""] * (size - len(token_bytes))]
+    return np.stack([_destinations(spelled, mark, stop_ids, eos_id) for mark in (closing, "")])
+
+
+def _destinations(token_bytes: Sequence[bytes], closing: str, stop_ids: Collection[int], eos_id: int) -> Array:
     """For each token, the token that receives its probability: `."` goes to `.`, and `"` or a stop to the end."""
     destinations = np.arange(len(token_bytes))
     destinations[list(stop_ids)] = eos_id

@@ -11,7 +11,9 @@ from huggingface_hub import metadata_load
 from cache_tools.errors import UserError
 from cache_tools.hub import model_folder
 from cache_tools.tokens import TextTokenizer
+from teacher_server.options import TeacherIdentity
 
+MAX_CONTEXT = 16384  # vLLM reserves memory for the longest sequence, and Llama 3.2 allows 131,072
 _WEIGHT_FILES = ("*.safetensors",)
 # Llama's chat template would otherwise put today's date in the prompt, and a resumed cache would differ.
 _PINNED_DATE = "26 Jul 2024"
@@ -37,7 +39,7 @@ class Checkpoint:
         text_config = self.config.get_text_config()
         self.width: int = text_config.hidden_size
         self.vocabulary_size: int = text_config.vocab_size
-        self.context: int = getattr(text_config, "max_position_embeddings", 1 << 20)
+        self.context: int = min(getattr(text_config, "max_position_embeddings", MAX_CONTEXT), MAX_CONTEXT)
         self.eos_token: str = self._tokenizer.eos_token
         self.start_token: str = self._tokenizer.bos_token or self.eos_token
 
@@ -53,6 +55,10 @@ class Checkpoint:
                     while data := file.read(1 << 20):
                         digest.update(data)
         return digest.hexdigest()
+
+    @cached_property
+    def identity(self) -> TeacherIdentity:
+        return TeacherIdentity(self.name, self.revision, self.width, self.vocabulary_size)
 
     @cached_property
     def licence(self) -> str:

@@ -70,7 +70,7 @@ def split_top(log_probs: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
 def compress(
     head: Head, coder: TailCoder, hidden: Tensor, target_ids: Tensor, top_k: int, temperature: float
 ) -> Positions[Array]:
-    chunks = []
+    chunks, target_ids = [], target_ids.to(head.weight.device)
     for rows, logits in head.logits(hidden):
         gold = logits.log_softmax(dim=1).gather(1, target_ids[rows, None])[:, 0]
         log_probs = logits.div_(temperature).log_softmax(dim=1)

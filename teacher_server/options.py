@@ -1,13 +1,20 @@
 """What a user can ask of the teacher. This module imports quickly, so that a bad argument is refused at once."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from cache_tools.cache.manifest import Settings
 from cache_tools.errors import UserError
+from teacher_server.templates import BUILT_IN, Template
+
+if TYPE_CHECKING:
+    from teacher_server.teacher import Teacher
 
 DEFAULT_TEACHER = "meta-llama/Llama-3.2-1B-Instruct"
 MAX_TOP_K = 1024
@@ -23,6 +30,7 @@ EngineOption = Annotated[EngineName, typer.Option(help="auto is torch, or vllm w
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 DtypeOption = Annotated[DtypeName, typer.Option(help="auto is bfloat16 on a GPU that has it, and otherwise float32.")]
 TensorParallelOption = Annotated[int, typer.Option(min=1, help="GPUs to split the teacher over, with vLLM.")]
+TokenFileOption = Annotated[Path | None, typer.Option(help="The service's bearer token. Or set STILLHOUSE_TOKEN.")]
 PromptOption = Annotated[str, typer.Option(help="concise, paper, target-only, or a template file.")]
 ShotsOption = Annotated[int, typer.Option(min=0, max=MAX_SHOTS, help="Example pairs to put in the prompt.")]
 TopKOption = Annotated[int, typer.Option(min=1, max=MAX_TOP_K, help="Tokens stored exactly at each position.")]
@@ -52,6 +60,50 @@ class CacheRequest:
         check_temperature(self.temperature)
 
 
+@dataclass(frozen=True)
+class TeacherIdentity:
+    name: str
+    revision: str
+    width: int
+    vocabulary_size: int
+
+
+def cache_settings(teacher: TeacherIdentity, request: CacheRequest, corpus_digest: str) -> Settings:
+    from cache_tools.languages import standard_code  # slow to import
+
+    if request.top_k >= teacher.vocabulary_size:
+        raise UserError(f"top-k is {request.top_k}. Expected less than the teacher's {teacher.vocabulary_size} tokens.")
+    template = Template.parse(request.prompt)
+    return Settings(
+        teacher=teacher.name,
+        revision=teacher.revision,
+        source_lang=standard_code(request.source_lang),
+        target_lang=standard_code(request.target_lang),
+        prompt=template.text if template.name == "custom" else template.name,
+        shots=request.shots,
+        top_k=request.top_k,
+        temperature=float(request.temperature),
+        tail_rank=teacher.width if request.tail_rank == "full" else min(request.tail_rank, teacher.width),
+        corpus=corpus_digest,
+    )
+
+
+@contextmanager
+def open_teacher(name: str, revision: str | None, options: EngineOptions) -> Iterator["Teacher"]:
+    """A teacher that cannot be fetched is reported before torch is imported."""
+    from teacher_server.checkpoint import Checkpoint
+
+    checkpoint = Checkpoint(name, revision)
+
+    from teacher_server.teacher import Teacher
+
+    teacher = Teacher(checkpoint, options)
+    try:
+        yield teacher
+    finally:
+        teacher.unload()
+
+
 def check_temperature(temperature: float) -> None:
     if math.isnan(temperature) or not 1 / MAX_TEMPERATURE <= temperature <= MAX_TEMPERATURE:
         raise UserError(f"The temperature is {temperature}. Expected {1 / MAX_TEMPERATURE} to {MAX_TEMPERATURE}.")
@@ -65,8 +117,6 @@ def parse_tail_rank(text: str) -> int | Literal["full"]:
 
 def read_prompt(prompt: str) -> str:
     """A built-in prompt's name as it is, or a template file's text."""
-    from teacher_server.templates import BUILT_IN, Template
-
     if prompt in BUILT_IN:
         return prompt
     try:

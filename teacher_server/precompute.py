@@ -11,45 +11,24 @@ from torch import Tensor
 from cache_tools.arrays import Array
 from cache_tools.cache import writer
 from cache_tools.cache.codec import read_chunk
-from cache_tools.cache.manifest import Manifest, Settings
+from cache_tools.cache.manifest import Manifest
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.reader import read_basis
 from cache_tools.cache.records import Ledger
-from cache_tools.compute.device import to_device
+from cache_tools.cache.tail import Positions, concatenate
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped, batched
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.errors import UserError
-from cache_tools.languages import standard_code
 from teacher_server.basis import fit_tail
-from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.interface import Engine
 from teacher_server.head import TailCoder, compress
-from teacher_server.options import CacheRequest
+from teacher_server.options import CacheRequest, cache_settings
 from teacher_server.progress import Progress
 from teacher_server.prompts import Prompter, choose_shots
 from teacher_server.teacher import Teacher
-from teacher_server.templates import Template
 
 FIT_POSITIONS = 16384
 _CODER_ARRAYS = ("mean", "projection", "curvature")
-
-
-def cache_settings(checkpoint: Checkpoint, request: CacheRequest, corpus_digest: str) -> Settings:
-    if request.top_k >= checkpoint.vocabulary_size:
-        raise UserError(f"top-k is {request.top_k}. Expected less than the teacher's {checkpoint.vocabulary_size} tokens.")
-    template = Template.parse(request.prompt)
-    return Settings(
-        teacher=checkpoint.name,
-        revision=checkpoint.revision,
-        source_lang=standard_code(request.source_lang),
-        target_lang=standard_code(request.target_lang),
-        prompt=template.text if template.name == "custom" else template.name,
-        shots=request.shots,
-        top_k=request.top_k,
-        temperature=float(request.temperature),
-        tail_rank=checkpoint.width if request.tail_rank == "full" else min(request.tail_rank, checkpoint.width),
-        corpus=corpus_digest,
-    )
 
 
 class Precompute:
@@ -57,9 +36,9 @@ class Precompute:
 
     def __init__(self, teacher: Teacher, corpus: Corpus, request: CacheRequest, out: Path) -> None:
         self._teacher, self._out = teacher, out
-        self._settings = settings = cache_settings(teacher.checkpoint, request, corpus.digest)
+        self._settings = settings = cache_settings(teacher.checkpoint.identity, request, corpus.digest)
         self._ledger = writer.resume(out, settings)
-        self._shot_pool = [corpus[index] for index in choose_shots(corpus, settings.shots)]
+        self._shot_pool = choose_shots(corpus, settings.shots)
         self._prompter = Prompter.for_cache(teacher.checkpoint, settings, self._shot_pool)
         self.skipped = Skipped()
         lengths = array("I")
@@ -70,7 +49,7 @@ class Precompute:
         self._positions = int(self._plan.block_positions.sum())
         self._fit_pairs = seeded_sample(len(lengths), -(-FIT_POSITIONS * len(lengths) // self._positions), "basis")
         self._fit_states: dict[int, Tensor] = {}  # kept from the fit, so that no pair goes through the teacher twice
-        self._done = 0
+        self._done = self.shards_written = 0
         self._stored_bytes = self._stored_positions = self._setup_bytes = 0
 
     def run(self) -> Iterator[Progress]:
@@ -102,7 +81,7 @@ class Precompute:
 
     def _start(self) -> Generator[Progress, None, Ledger]:
         """Fit the basis, and commit it with the manifest and the plan."""
-        self._teacher.run(lambda engine: None)  # so that loading does not count against the rate
+        self._teacher.load()  # so that loading does not count against the rate
         yield self._progress()
         for block in sorted({self._plan.block_of(index) for index in self._fit_pairs}):
             self._fit_states |= yield from self._states(self._fit_pairs_in(block))
@@ -131,6 +110,7 @@ class Precompute:
             blocks.append(self._compress(pairs, torch.cat([states[index] for index in indices]), coder))
         files = writer.encode_shard(blocks, self._plan.block_rows)
         writer.commit_shard(ledger, shard, files)
+        self.shards_written += 1
         self._stored_bytes += sum(map(len, files.values()))
         self._stored_positions += self._positions_of(shard)
         yield self._progress()
@@ -146,9 +126,14 @@ class Precompute:
 
     def _compress(self, pairs: list[Pair], hidden: Tensor, coder: TailCoder) -> writer.Block:
         targets = self._prompter.target_ids(pairs)
-        target_ids = to_device(np.concatenate(targets), coder.mean.device)
+        target_ids = torch.from_numpy(np.concatenate(targets))
         top_k, temperature = self._settings.top_k, self._settings.temperature
-        positions = self._teacher.run(lambda engine: compress(engine.head, coder, hidden, target_ids, top_k, temperature))
+
+        def work(engine: Engine, rows: Sequence[int]) -> Positions[Array]:
+            part = slice(rows[0], rows[-1] + 1)
+            return compress(engine.head, coder, hidden[part], target_ids[part], top_k, temperature)
+
+        positions = concatenate(self._teacher.run_splitting(work, range(len(hidden))))
         return pairs, [len(target) for target in targets], positions
 
     def _fit_pairs_in(self, block: int) -> list[int]:

@@ -7,6 +7,7 @@ import typer
 
 from cache_tools import console
 from cache_tools.console import format_bytes, printable
+from cache_tools.errors import UserError
 from teacher_server import options
 from teacher_server.options import DEFAULT_TEACHER, CacheRequest, EngineOptions
 from teacher_server.progress import show_progress
@@ -36,14 +37,14 @@ def precompute_logits(
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
     tensor_parallel: options.TensorParallelOption = 1,
-    server: Annotated[
-        str | None, typer.Option(metavar="URL", help="Let this teacher service do the work. Its token: STILLHOUSE_TOKEN.")
-    ] = None,
+    server: Annotated[str | None, typer.Option(metavar="URL", help="Let this teacher service do the work.")] = None,
+    token_file: options.TokenFileOption = None,
 ) -> None:
     """Run a teacher over a parallel corpus once, and cache what it predicts at every target position.
 
     Run the same command again to resume an interrupted cache or to repair a damaged one.
     """
+    engine_options = EngineOptions(engine, device, dtype, tensor_parallel)
     rank = options.parse_tail_rank(tail_rank)
     request = CacheRequest(source_lang, target_lang, options.read_prompt(prompt), shots, top_k, temperature, rank)
 
@@ -56,13 +57,16 @@ def precompute_logits(
     pairs = read_corpus(corpus, source_lang, target_lang, columns, limit, sample)
     pairs.skipped.warn(pairs.name)
     if server:
-        from teacher_server.service.client import precompute_remotely
+        from teacher_server.service.access import read_token
+        from teacher_server.service.client import Service, precompute_remotely
 
-        show_progress(precompute_remotely(server, pairs, request, out, teacher, revision))
+        if engine_options != EngineOptions():
+            raise UserError("The service chooses its own engine, device and dtype. Give those to teacher serve.")
+        show_progress(
+            precompute_remotely(Service(server, read_token(token_file)), pairs, request, out, teacher, revision)
+        )
     else:
-        from teacher_server.teacher import Teacher
-
-        with Teacher.open(teacher or DEFAULT_TEACHER, revision, EngineOptions(engine, device, dtype, tensor_parallel)) as model:
+        with options.open_teacher(teacher or DEFAULT_TEACHER, revision, engine_options) as model:
             from teacher_server.precompute import Precompute
 
             job = Precompute(model, pairs, request, out)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Self
 
+from cache_tools.arrays import common_length
 from cache_tools.cache.manifest import Settings
 from cache_tools.corpus.pairs import Corpus, Pair
 from cache_tools.corpus.reader import seeded_sample
@@ -24,15 +24,15 @@ def _stand_in(number: int) -> str:
     return f"\ufdd0{number}\ufdd1"
 
 
-def choose_shots(corpus: Corpus, count: int) -> list[int]:
+def choose_shots(corpus: Corpus, count: int) -> list[Pair]:
     """Pairs with distinct sentences: `count` shots, then up to two spares to replace a shot that a pair repeats."""
-    chosen: list[int] = []
+    chosen: list[Pair] = []
     seen: set[tuple[str, str]] = set()
     candidates = seeded_sample(len(corpus), 20 * count, "shots")
     for index in (candidates[at] for start in range(20) for at in range(start, len(candidates), 20)):
         sentences = {("source", corpus[index].source), ("target", corpus[index].target)}
         if len(chosen) < count + 2 and not sentences & seen:
-            chosen.append(index)
+            chosen.append(corpus[index])
             seen |= sentences
     if count and len(chosen) <= count:
         raise UserError(f"{count} shots need at least {count + 1} distinct pairs, and {corpus.name} has {len(chosen)}.")
@@ -72,7 +72,8 @@ class Prompter:
         self.eos_id: int = self._tokenizer.control_ids[rest[0]] if rest else self._plain_end()
         self.stop_ids = sorted(checkpoint.stop_ids | {self.eos_id})
         # The start that every prompt has, whatever its source.
-        self.prefix: tuple[int, ...] = tuple(commonprefix(self._encode(usual, ["A", "z", "1"])))
+        one, other = self._encode(usual, ["A", "1"])
+        self.prefix = tuple(one[: common_length(one, other)])
 
     @classmethod
     def for_cache(cls, checkpoint: Checkpoint, settings: Settings, shot_pool: Sequence[Pair]) -> Self:
@@ -128,7 +129,9 @@ class Prompter:
         if _STAND_IN.search(self.template.text):
             raise UserError("The template holds the noncharacter U+FDD0, which is not text.")
         request, reply = self.template.request, self.template.reply
-        slots = [self._languages | {"source": _stand_in(2 * n), "target": _stand_in(2 * n + 1)} for n in range(exchanges)]
+        slots = [
+            self._languages | {"source": _stand_in(2 * n), "target": _stand_in(2 * n + 1)} for n in range(exchanges)
+        ]
         if request is None:
             return self._checkpoint.start_token + "".join(fill(reply, values) + "\n" for values in slots)
         turns = [("user", request), ("assistant", reply)]

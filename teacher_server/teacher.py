@@ -7,7 +7,6 @@ import importlib.util
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -34,18 +33,12 @@ class Teacher:
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="teacher")
         self._last_used = time.monotonic()
 
-    @classmethod
-    @contextmanager
-    def open(cls, name: str, revision: str | None, options: EngineOptions) -> Iterator[Teacher]:
-        teacher = cls(Checkpoint(name, revision), options)
-        try:
-            yield teacher
-        finally:
-            teacher.unload()
-
     @property
     def loaded(self) -> bool:
         return self._engine is not None
+
+    def load(self) -> None:
+        self.run(lambda engine: None)
 
     def run(self, work: Callable[[Engine], T]) -> T:
         def in_turn() -> T:

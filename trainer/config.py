@@ -12,7 +12,9 @@ MAX_POSITIONS = 1024
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Files = Annotated[
-    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), Field(min_length=1, max_length=2)
+    list[str],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(min_length=1, max_length=2),
 ]
 BleuTokenizer = Literal["13a", "intl", "zh", "char", "none"]
 Layout = Literal["paper", "mbart-25", "mbart-50"]
@@ -22,7 +24,9 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
-        return self.model_copy(update={key: value for key, value in defaults.items() if key not in self.model_fields_set})
+        return self.model_copy(
+            update={key: value for key, value in defaults.items() if key not in self.model_fields_set}
+        )
 
 
 class Data(Section):

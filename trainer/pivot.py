@@ -45,8 +45,12 @@ def pivot(config: PivotConfig) -> dict[str, Any]:
         for name in sources.keys() - valid:
             valid[name] = last_pairs(sources[name])
             sources[name] = sources[name].without(valid[name])
-        held_out = ({"valid": valid.pop("direct")} if "direct" in valid else {}) | ({"test": list(test.pairs())} if test else {})
-        overlap = report_overlap(held_out | {f"{name} valid": valid[name] for name in sorted(valid)}, list(sources.values()))
+        held_out = ({"valid": valid.pop("direct")} if "direct" in valid else {}) | (
+            {"test": list(test.pairs())} if test else {}
+        )
+        overlap = report_overlap(
+            held_out | {f"{name} valid": valid[name] for name in sorted(valid)}, list(sources.values())
+        )
 
         languages = [source, target, *([english] if config.to_pivot else [])]
         session = Session(config, Mbart(config, list(sources.values()), languages), public_name(config.model))

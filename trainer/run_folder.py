@@ -1,6 +1,5 @@
 """A run's folder: what it was started with, and whether it has finished."""
 
-import fcntl
 import json
 import logging
 from collections.abc import Iterator, Mapping
@@ -19,7 +18,7 @@ MACHINE_KEYS = {"out", "device", "precision", "micro_batch_tokens", "gradient_ch
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {prefix + key: value}
     return flat
@@ -70,10 +69,7 @@ class RunFolder:
         if not self.exists:
             durable.write_json(self._record, {"format_version": RUN_FORMAT_VERSION, "settings": fixed})
         with (self.path / "train.log").open("a", encoding="utf-8") as log_file:
-            try:
-                fcntl.flock(log_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(f"Another process is training in {self.path}.") from None
+            durable.lock(log_file, f"Another process is training in {self.path}.")
             stored = self.record()["settings"]
             if stored != fixed and not any(self.path.glob("**/checkpoints/*.safetensors")) and not self.model.exists():
                 self._start_over(fixed)

@@ -52,7 +52,9 @@ def claimed(config: RunConfig, inputs: Mapping[str, Sequence[Source | None]]) ->
     identities = {key: [source.identity for source in sources if source] for key, sources in inputs.items()}
     run = RunFolder(config.out)
     with run.claim(settings | identities):
-        durable.write_file(run.path / "config.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False).encode())
+        durable.write_file(
+            run.path / "config.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False).encode()
+        )
         yield run
 
 
@@ -90,7 +92,9 @@ class Session:
         temperature: float = 1.0,
     ) -> dict[str, Any]:
         folder.mkdir(parents=True, exist_ok=True)
-        tasks = [Task(source, self._family, training.distill.weight > 0, self._max_tokens, folder) for source in sources]
+        tasks = [
+            Task(source, self._family, training.distill.weight > 0, self._max_tokens, folder) for source in sources
+        ]
         mixture = Mixture(tasks, training, temperature)
         updates = total_updates(training, mixture)
         for task, repeats in zip(tasks, mixture.repeats(updates), strict=True):

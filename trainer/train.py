@@ -25,7 +25,11 @@ def train(config: TrainConfig) -> dict[str, Any]:
     given = {"valid": open_held_out(config.valid, direction), "test": open_held_out(config.test, direction)}
     config = _with_defaults(config, sources)
 
-    inputs: dict[str, Sequence[Source | None]] = {"cache": [], "corpus": [], "corpus" if config.corpus else "cache": sources}
+    inputs: dict[str, Sequence[Source | None]] = {
+        "cache": [],
+        "corpus": [],
+        "corpus" if config.corpus else "cache": sources,
+    }
     with claimed(config, inputs | {name: [source] for name, source in given.items()}) as run:
         if result := run.result(budget_of(config)):
             log.info("%s is already done", run.path)
@@ -33,7 +37,9 @@ def train(config: TrainConfig) -> dict[str, Any]:
         held_out = {name: list(source.pairs()) for name, source in given.items() if source}
         if "valid" not in held_out:
             drawn = dict(zip(("valid", "test"), random_sets(sources), strict=True))
-            sources = [source.without([pair for name in drawn.keys() - held_out for pair in drawn[name]]) for source in sources]
+            sources = [
+                source.without([pair for name in drawn.keys() - held_out for pair in drawn[name]]) for source in sources
+            ]
             held_out = drawn | held_out
         overlap = report_overlap(held_out, sources)
 
@@ -53,7 +59,9 @@ def _with_defaults(config: TrainConfig, sources: Sequence[Source]) -> TrainConfi
     if config.cache and config.distill.weight:
         chosen["label_smoothing"] = 0.0  # the teacher smooths, and better
     source_lang, target_lang = sources[0].direction
-    return config.with_defaults(chosen).model_copy(update={"model": model, "source_lang": source_lang, "target_lang": target_lang})
+    return config.with_defaults(chosen).model_copy(
+        update={"model": model, "source_lang": source_lang, "target_lang": target_lang}
+    )
 
 
 def _family(config: TrainConfig, sources: Sequence[Source], run: RunFolder) -> Family:

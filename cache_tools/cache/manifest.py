@@ -40,4 +40,4 @@ class Manifest:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields | {"settings": Settings(**fields["settings"])})
+        return cls(Settings(**fields["settings"]), **{key: fields[key] for key in fields.keys() - {"settings"}})

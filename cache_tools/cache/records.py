@@ -29,7 +29,10 @@ def seal(content: Mapping[str, Any]) -> bytes:
 
 
 def unseal(path: Path) -> dict[str, Any]:
-    data = _read(path)
+    return parse_record(_read(path), path)
+
+
+def parse_record(data: bytes, path: Path) -> dict[str, Any]:
     try:
         content = dict(json.loads(data)["attributes"]["stillhouse"])
     except (ValueError, KeyError, TypeError):

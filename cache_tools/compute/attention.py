@@ -38,7 +38,8 @@ class Packing:
 
     def padded(self, packed: Tensor) -> Tensor:
         """[tokens, heads, width] -> [sequences, heads, longest, width]"""
-        return packed.index_select(0, self.grid.flatten()).unflatten(0, self.grid.shape).transpose(1, 2)
+        rows = packed.index_select(0, self.grid.flatten())
+        return rows.view(*self.grid.shape, *packed.shape[1:]).transpose(1, 2)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, queries: Packing, keys: Packing, causal: bool) -> Tensor:

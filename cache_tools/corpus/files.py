@@ -1,5 +1,6 @@
 """A corpus file's bytes and lines, from a path or a URL, compressed or not."""
 
+import codecs
 import lzma
 import zlib
 from collections.abc import Iterator
@@ -75,11 +76,14 @@ class MeteredStream:
     def __init__(self, stream: IO[bytes], file: CorpusFile) -> None:
         self._stream, self._file = stream, file
         self._unclaimed = self._newlines = 0
+        self._at_start = True
 
     def read(self, size: int = 1 << 16) -> bytes:
         if self._unclaimed > MAX_RECORD_BYTES:
             raise self._file.error(self._newlines + 1, f"a record is over the limit of {MAX_RECORD_BYTES:,} bytes")
         data = self._stream.read(size)
+        if data and self._at_start:
+            data, self._at_start = data.removeprefix(codecs.BOM_UTF8), False
         self._unclaimed += len(data)
         self._newlines += data.count(b"\n")
         return data

@@ -1,11 +1,12 @@
 """From the files that a user names to a checked corpus."""
 
 import random
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from cache_tools.corpus.aligned import read_aligned
 from cache_tools.corpus.columns import Wanted
-from cache_tools.corpus.files import CorpusFile
+from cache_tools.corpus.files import CorpusFile, read_lines
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped
 from cache_tools.corpus.records import read_json, read_parquet
 from cache_tools.corpus.tables import read_table
@@ -38,6 +39,15 @@ def read_corpus(
     if sample and sample < len(corpus):
         return Corpus(map(corpus.__getitem__, seeded_sample(len(corpus), sample)), name, skipped)
     return corpus
+
+
+def read_sentences(location: str | None) -> Corpus:
+    """Every line of a monolingual file, or of standard input, as the source of a pair with no target."""
+    file = CorpusFile(location) if location else None
+    lines = file.lines() if file else read_lines(sys.stdin.buffer, "standard input")
+    return Corpus(
+        (Pair(number, line, "") for number, line in enumerate(lines, 1)), file.name if file else "standard input"
+    )
 
 
 def seeded_sample(population: int, count: int, seed: int | str = 0) -> list[int]:

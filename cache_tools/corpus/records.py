@@ -1,6 +1,5 @@
 """JSON, JSON Lines and Parquet: records with named fields, such as Hugging Face's {"translation": {...}}."""
 
-import codecs
 import json
 import shutil
 import tempfile
@@ -38,8 +37,6 @@ def _json_lines(file: CorpusFile) -> Numbered:
 
 def _json_events(file: CorpusFile) -> Iterator[tuple[str, str, Any]]:
     with file.open() as stream:
-        if stream.peek(3).startswith(codecs.BOM_UTF8):  # type: ignore[attr-defined]
-            stream.read(3)
         metered = MeteredStream(stream, file)
         try:
             for prefix, event, value in ijson.parse(metered, multiple_values=True):

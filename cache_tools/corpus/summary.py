@@ -12,7 +12,10 @@ from cache_tools.corpus.pairs import Corpus
 
 def describe_corpus(corpus: Corpus) -> Iterator[str]:
     fields = [("source", np.uint16), ("target", np.uint16), ("digest", np.uint64)]
-    rows = ((len(source), len(target), xxhash.xxh3_64_intdigest(f"{source}\0{target}".encode())) for _, source, target in corpus)
+    rows = (
+        (len(source), len(target), xxhash.xxh3_64_intdigest(f"{source}\0{target}".encode()))
+        for _, source, target in corpus
+    )
     table = np.fromiter(rows, fields, len(corpus))
     yield f"pairs       {len(corpus):,}"
     for side in ("source", "target"):

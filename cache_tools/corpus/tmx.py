@@ -41,7 +41,7 @@ def _units(file: CorpusFile) -> Iterator[tuple[int, list[tuple[str, str]]]]:
         # Only the file's own entities are expanded, within libxml2's limits, and nothing is fetched.
         options = {"resolve_entities": "internal", "load_dtd": False, "no_network": True}
         try:
-            for _, unit in etree.iterparse(metered, tag="{*}tu", **options):  # type: ignore[arg-type]
+            for _, unit in etree.iterparse(metered, tag="{*}tu", **options):
                 variants = [
                     (variant.get(_XML_LANG) or variant.get("lang") or "", _text(segment))
                     for variant in unit.iterfind("{*}tuv")

@@ -16,7 +16,7 @@ from transformers import MBartConfig, MBartForConditionalGeneration
 
 
 def make_mbart(out: Path, languages: int = 50, width: int = 128, layers: int = 2, heads: int = 4) -> None:
-    """`languages` is 25 or 50, for mBART-25's or mBART-50's tags. Width 1024, 12 layers and 16 heads are mBART-large."""
+    """`languages` is 25 or 50, as in mBART's name. Width 1024, 12 layers and 16 heads are mBART-large."""
     config = MBartConfig(
         vocab_size={25: 250_027, 50: 250_054}[languages],
         d_model=width,

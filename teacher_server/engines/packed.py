@@ -5,7 +5,6 @@ MLP run on target positions only.
 """
 
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import silu
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
-from cache_tools.arrays import Array, boundaries, ranges
+from cache_tools.arrays import Array, boundaries, common_length, ranges
 from cache_tools.compute.attention import Packing, attend
 from cache_tools.compute.device import to_device
 from teacher_server.engines.interface import Example
@@ -47,7 +46,7 @@ class PackedForward:
                 self._run([list(prefix)], shared=np.zeros(1, np.int64), wanted=np.ones(1, np.int64), keep=state)
             self._prefix, self._prefix_state = prefix, state
         # A prompt's last token predicts the target's first, so it is never left to the prefix.
-        shared = np.array([len(commonprefix([prefix, tuple(example.prompt[:-1])])) for example in examples])
+        shared = np.array([common_length(prefix, example.prompt[:-1]) for example in examples])
         own = [example.inputs[skip:] for example, skip in zip(examples, shared, strict=True)]
         return self._run(own, shared, wanted=np.array([len(example.target) for example in examples]))
 

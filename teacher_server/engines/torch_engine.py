@@ -77,4 +77,6 @@ class TorchEngine:
         tolerance = max(4 * torch.finfo(self.head.weight.dtype).eps, 1e-4) * own.abs().max()
         if (own - ours).abs().max() > tolerance:
             family = self._model.config.model_type
-            raise UserError(f"{family} models scale or cap their logits, which a cache cannot hold. Use another teacher.")
+            raise UserError(
+                f"{family} models scale or cap their logits, which a cache cannot hold. Use another teacher."
+            )

@@ -40,12 +40,16 @@ def last_pairs(source: Source) -> list[Pair]:
 
 def report_overlap(sets: Mapping[str, Sequence[Pair]], sources: Sequence[Source]) -> dict[str, int]:
     """For each set, how many of its pairs share a sentence with any training corpus, on either side."""
-    keys = {name: [(sentence_key(pair.source), sentence_key(pair.target)) for pair in pairs] for name, pairs in sets.items()}
+    keys = {
+        name: [(sentence_key(pair.source), sentence_key(pair.target)) for pair in pairs] for name, pairs in sets.items()
+    }
     watched = {key for pairs in keys.values() for pair in pairs for key in pair}
     sentences = (side for source in sources for pair in source.pairs() for side in (pair.source, pair.target))
     seen = watched.intersection(map(sentence_key, sentences))
     counts = {name: sum(not seen.isdisjoint(pair) for pair in pairs) for name, pairs in keys.items()}
     for name, count in counts.items():
         if count:
-            log.warning("%d of the %d %s pairs have a sentence that is also in the training data", count, len(sets[name]), name)
+            log.warning(
+                "%d of the %d %s pairs have a sentence that is also in the training data", count, len(sets[name]), name
+            )
     return counts

@@ -52,7 +52,9 @@ class Task:
             rows, modes = [], []
             for at, target in zip(kept, targets, strict=True):
                 own_rows = block.teacher_rows[at]
-                positions, own_modes = self.teacher.align(block.pairs[at].target, teacher_ids[own_rows].tolist(), target)
+                positions, own_modes = self.teacher.align(
+                    block.pairs[at].target, teacher_ids[own_rows].tolist(), target
+                )
                 rows.append(own_rows[positions])
                 modes += own_modes
             arrays |= {"rows": np.concatenate(rows).astype(np.int32), "modes": np.array(modes, np.int8)}

@@ -72,7 +72,9 @@ class AlignedTokens(TeacherMap):
                     break
         return positions, modes
 
-    def _convert(self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]) -> Tensor:
+    def _convert(
+        self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
+    ) -> Tensor:
         by_group = probs.new_zeros(len(probs), self._pruned + 1).scatter_add_(1, tables["groups"][modes], probs)
         leaders = tables["leaders"][modes]  # [rows, pieces]
         gold_leader = leaders.gather(1, gold[:, None])
@@ -101,7 +103,9 @@ class AlignedTokens(TeacherMap):
             if (token := _longest_prefix(spelled, token_of, -1)) >= 0:
                 leaders[piece] = leader_of.setdefault(token, piece)
         fallbacks = leaders[first_pieces]
-        groups = [leader_of.get(token_of.get(spelled, -1), other) for spelled, other in zip(tokens, fallbacks, strict=True)]
+        groups = [
+            leader_of.get(token_of.get(spelled, -1), other) for spelled, other in zip(tokens, fallbacks, strict=True)
+        ]
         return np.array(groups), leaders[:-1]
 
     def _piece_starts(self, target: str) -> list[int]:

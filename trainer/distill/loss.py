@@ -26,12 +26,17 @@ class Objective:
 
 
 def fused_loss(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, gold: Tensor, objective: Objective, chunk_rows: int | None = None
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    gold: Tensor,
+    objective: Objective,
+    chunk_rows: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The loss summed over rows, and for the log its unweighted parts [gold's negative log-likelihood, KL]."""
     chunk_rows = chunk_rows or max(256, (1 << 26 if hidden.is_cuda else 1 << 20) // len(weight))
     learning = torch.is_grad_enabled() and (hidden.requires_grad or weight.requires_grad)
-    loss, parts = _FusedLoss.apply(hidden, weight, bias, gold, objective, chunk_rows, learning)
+    loss, parts = _FusedLoss.apply(hidden, weight, bias, gold, objective, chunk_rows, learning)  # type: ignore[no-untyped-call]
     return loss, parts
 
 

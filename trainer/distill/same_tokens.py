@@ -6,10 +6,9 @@ import numpy as np
 from torch import Tensor
 
 from cache_tools.cache.reader import Cache
+from cache_tools.endings import FOLDED, SPARED
 from cache_tools.errors import UserError
 from trainer.distill.teacher_map import TeacherMap
-
-_FOLD, _SPARE = 0, 1
 
 
 class SameTokens(TeacherMap):
@@ -18,12 +17,12 @@ class SameTokens(TeacherMap):
         self._size = len(kept)
         folds = self._folds(eos_id)
         # The student's tokens come first, then the pruned ones whose mass is folded into them.
-        columns = np.concatenate([kept, np.setdiff1d(np.flatnonzero(np.isin(folds[_FOLD], kept)), kept)])
+        columns = np.concatenate([kept, np.setdiff1d(np.flatnonzero(np.isin(folds[FOLDED], kept)), kept)])
         column_of = self._use_columns(columns)
-        moving = columns[folds[_FOLD, columns] != columns]
+        moving = columns[folds[FOLDED, columns] != columns]
         self._tables |= {
             "moving": column_of[moving],
-            "destinations": column_of[folds[_FOLD, moving]],
+            "destinations": column_of[folds[FOLDED, moving]],
             "moves": (folds[:, moving] != moving).astype(np.float32),  # [modes, moving]
         }
 
@@ -31,9 +30,11 @@ class SameTokens(TeacherMap):
         if len(teacher_ids) != len(own_ids):
             raise UserError(f"{self.cache.ledger.root} and the run's vocabulary tokenise {target!r} differently.")
         spared = self._spared(teacher_ids)
-        return list(range(len(own_ids))), [_SPARE] * spared + [_FOLD] * (len(own_ids) - spared)
+        return list(range(len(own_ids))), [SPARED] * spared + [FOLDED] * (len(own_ids) - spared)
 
-    def _convert(self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]) -> Tensor:
+    def _convert(
+        self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
+    ) -> Tensor:
         if len(tables["moving"]):
             moved = probs[:, tables["moving"]] * tables["moves"][modes]
             probs.index_add_(1, tables["moving"], moved, alpha=-1).index_add_(1, tables["destinations"], moved)

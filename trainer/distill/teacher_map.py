@@ -11,7 +11,7 @@ from torch import Tensor
 from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache, read_basis
 from cache_tools.cache.tail import Positions, TailBasis
-from cache_tools.endings import fold_destinations, spared_positions
+from cache_tools.endings import fold_table, spared_positions
 from trainer.config import Distill
 
 _NEVER = -1e30  # a logit with no probability. -inf would make NaN of a row that has nothing else
@@ -23,17 +23,23 @@ class TeacherMap(ABC):
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self._tables: dict[str, Array] = {}
-        self._on_device = memoise(lambda device: {name: torch.tensor(table, device=device) for name, table in self._tables.items()})
+        self._on_device = memoise(
+            lambda device: {name: torch.tensor(table, device=device) for name, table in self._tables.items()}
+        )
 
     @abstractmethod
     def align(self, target: str, teacher_ids: Sequence[int], own_ids: Sequence[int]) -> tuple[list[int], list[int]]:
         """For each of the model's target tokens: the teacher's position that predicts it, and the mode of mapping."""
 
     @abstractmethod
-    def _convert(self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]) -> Tensor:
+    def _convert(
+        self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
+    ) -> Tensor:
         """[rows, columns + 1] -> [rows, the model's tokens], not yet normalised."""
 
-    def probs(self, rows: Positions[Tensor], modes: Tensor, gold: Tensor, own_probs: Tensor, distill: Distill) -> Tensor:
+    def probs(
+        self, rows: Positions[Tensor], modes: Tensor, gold: Tensor, own_probs: Tensor, distill: Distill
+    ) -> Tensor:
         """Temperature, then mapping, then pruning. A row with no teacher, or with nothing kept, is all zeros."""
         tables = self._on_device(gold.device)
         top_columns = tables["column_of"][rows.top_ids]
@@ -58,11 +64,8 @@ class TeacherMap(ABC):
         return column_of
 
     def _folds(self, eos_id: int) -> Array:
-        """[2, teacher's tokens]: where each token's mass goes as a rule, and where the closing is spared."""
-        manifest = self.cache.manifest
-        spelled = self.cache.tokenizer.token_bytes[: manifest.vocabulary_size]
-        spelled = spelled + [b""] * (manifest.vocabulary_size - len(spelled))
-        return np.stack([fold_destinations(spelled, closing, manifest.stop_ids, eos_id) for closing in (manifest.closing, "")])
+        manifest, spelled = self.cache.manifest, self.cache.tokenizer.token_bytes
+        return fold_table(spelled, manifest.vocabulary_size, manifest.closing, manifest.stop_ids, eos_id)
 
     def _spared(self, teacher_ids: Sequence[int]) -> int:
         return spared_positions(self.cache.tokenizer.token_bytes, self.cache.manifest.closing, teacher_ids)

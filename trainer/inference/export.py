@@ -51,9 +51,15 @@ def model_card(
     library = "transformers" if base_model else "ctranslate2"
     metadata = yaml.safe_dump({"language": list(languages), "pipeline_tag": "translation", "library_name": library})
     origin = f"Fine-tuned from `{base_model}`" if base_model else "Trained from scratch"
-    lines = [f"---\n{metadata}---\n", f"# {' to '.join(map(english_name, languages))}\n", f"{origin} with Stillhouse.\n"]
+    lines = [
+        f"---\n{metadata}---\n",
+        f"# {' to '.join(map(english_name, languages))}\n",
+        f"{origin} with Stillhouse.\n",
+    ]
     for teacher in teachers:
-        lines.append(f"Teacher: `{teacher['name']}`, revision `{teacher['revision']}`, licence `{teacher['licence']}`.\n")
+        lines.append(
+            f"Teacher: `{teacher['name']}`, revision `{teacher['revision']}`, licence `{teacher['licence']}`.\n"
+        )
     if any("llama" in (teacher["name"] + teacher["licence"]).lower() for teacher in teachers):
         lines.append(_LLAMA_TERMS + "\n")
     lines += [] if teachers else ["No teacher was used.\n"]
@@ -65,5 +71,7 @@ def model_card(
     lines += ["## Use\n", "With `folder` as this folder's path and `sentences` as a list of strings:\n"]
     lines.append(f"```python\n{_MBART_USE if base_model else _STUDENT_USE}```\n")
     if base_model:
-        lines.append(f"`{CTRANSLATE2_SUBFOLDER}/` has the same model for CTranslate2; its `{SETTINGS}` lists the tags.\n")
+        lines.append(
+            f"`{CTRANSLATE2_SUBFOLDER}/` has the same model for CTranslate2; its `{SETTINGS}` lists the tags.\n"
+        )
     return "\n".join(lines)

@@ -35,4 +35,5 @@ def evaluate(
 
 
 def describe(scores: dict[str, Any]) -> str:
-    return f"BLEU {scores['bleu']:6.2f}  {scores['bleu_signature']}\nchrF {scores['chrf']:6.2f}  {scores['chrf_signature']}"
+    names = {"bleu": "BLEU", "chrf": "chrF"}
+    return "\n".join(f"{name} {scores[key]:6.2f}  {scores[f'{key}_signature']}" for key, name in names.items())

@@ -29,7 +29,12 @@ from trainer.models.conversion import write_ctranslate2
 from trainer.models.mbart_vocabulary import END, MbartVocabulary
 from trainer.models.transformer import Shape, Transformer
 
-_TIED = ("model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight")
+_TIED = (
+    "model.shared.weight",
+    "model.encoder.embed_tokens.weight",
+    "model.decoder.embed_tokens.weight",
+    "lm_head.weight",
+)
 _TRAINING_BYTES = 16  # a parameter's: itself, its gradient and Adam's two moments
 
 
@@ -42,7 +47,9 @@ class Mbart:
             tokenizer: Any = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
-            raise UserError(f"model is {config.model}. Expected tiny, small, base or an mBART checkpoint: {cause}") from None
+            raise UserError(
+                f"model is {config.model}. Expected tiny, small, base or an mBART checkpoint: {cause}"
+            ) from None
         self._shape = self._shape_of(self._config)
         self.vocabulary = MbartVocabulary(tokenizer.backend_tokenizer.to_str(), config.add_languages, config.model)
         for language in languages:
@@ -85,7 +92,10 @@ class Mbart:
             raise UserError(f"{self._name} has no weights. Expected model.safetensors or pytorch_model.bin.")
         loaded = MBartForConditionalGeneration.from_pretrained(self._folder, dtype=torch.float32, weights_only=True)
         weights, rows = loaded.state_dict(), self.vocabulary.rows
-        own = {"target_embedding.weight": weights[_TIED[0]][rows], "output_bias": weights.pop("final_logits_bias")[0, rows]}
+        own = {
+            "target_embedding.weight": weights[_TIED[0]][rows],
+            "output_bias": weights.pop("final_logits_bias")[0, rows],
+        }
         own |= {name.removeprefix("model."): tensor.clone() for name, tensor in weights.items() if name not in _TIED}
         with torch.device("meta"):
             model = Transformer(replace(self._shape, target_tokens=len(rows)))
@@ -94,7 +104,13 @@ class Mbart:
             count = sum(weight.numel() for weight in network.parameters())
             tokens = self._shape.target_tokens if network is loaded else len(rows)
             memory = format_bytes(count * _TRAINING_BYTES)
-            log.info("%s: %s tokens, %s parameters, %s to train before activations", label, f"{tokens:,}", f"{count:,}", memory)
+            log.info(
+                "%s: %s tokens, %s parameters, %s to train before activations",
+                label,
+                f"{tokens:,}",
+                f"{count:,}",
+                memory,
+            )
         return model
 
     def framing(self, direction: Direction) -> Framing:
@@ -124,7 +140,9 @@ class Mbart:
         ids = {f"{role}_id": id_of(piece) for role, piece in specials.items()}
         ids |= {"decoder_start_token_id": id_of(framing.target_prefix[0]), "forced_eos_token_id": id_of(END)}
         config = copy.deepcopy(self._config)
-        config.update(ids | {"vocab_size": model.shape.target_tokens, "task_specific_params": None, "tokenizer_class": None})
+        config.update(
+            ids | {"vocab_size": model.shape.target_tokens, "task_specific_params": None, "tokenizer_class": None}
+        )
         with torch.device("meta"):
             saved: Any = MBartForConditionalGeneration(config)
         saved.load_state_dict(_checkpoint_weights(model), assign=True)
@@ -148,5 +166,7 @@ class Mbart:
 
 def _checkpoint_weights(model: Transformer) -> dict[str, Tensor]:
     own = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
-    weights = dict.fromkeys(_TIED, own.pop("target_embedding.weight")) | {"final_logits_bias": own.pop("output_bias")[None]}
+    weights = dict.fromkeys(_TIED, own.pop("target_embedding.weight")) | {
+        "final_logits_bias": own.pop("output_bias")[None]
+    }
     return weights | {f"model.{name}": tensor for name, tensor in own.items()}

@@ -31,7 +31,9 @@ class MbartVocabulary:
         self._definition: dict[str, Any] = json.loads(definition)
         pieces: list[list[Any]] = self._definition["model"]["vocab"]
         self.rows = list(range(len(pieces)))
-        self._tags = {base_code(piece.partition("_")[0]): piece for piece, _ in pieces if _TAG.fullmatch(piece)}
+        self._tags: dict[str, str] = {
+            base_code(piece.partition("_")[0]): piece for piece, _ in pieces if _TAG.fullmatch(piece)
+        }
         ids = {piece: token for token, (piece, _) in enumerate(pieces)}
         for language, like in added_languages.items():
             if base_code(language) not in self._tags:
@@ -46,8 +48,8 @@ class MbartVocabulary:
     def tag(self, language: str) -> str:
         if base_code(language) not in self._tags:
             raise UserError(
-                f"{self._name} has no tag for {language}. It has: {', '.join(sorted(self._tags))}. Use a checkpoint that "
-                f"has it, or add it with `add_languages: {{{language}: LIKE}}`, where LIKE is a similar one of those."
+                f"{self._name} has no tag for {language}. It has: {', '.join(sorted(self._tags))}. Add it with "
+                f"`add_languages: {{{language}: LIKE}}`, where LIKE is the most similar of those."
             )
         return self._tags[base_code(language)]
 
@@ -69,7 +71,11 @@ class MbartVocabulary:
             used.update(*self.tokenizer.encode(batch))
         names = self.tokenizer.names
         scripts = {_script(character) for character in set("".join(names[token] for token in used))} | {None, "LATIN"}
-        spare = {at for at, name in enumerate(names) if name in self._controls or (len(name) == 1 and _script(name) in scripts)}
+        spare = {
+            at
+            for at, name in enumerate(names)
+            if name in self._controls or (len(name) == 1 and _script(name) in scripts)
+        }
         self._rebuild(sorted(used | spare))
 
     def for_translating(self, framing: Framing, target_lang: str) -> Tokenizer:
@@ -90,7 +96,9 @@ class MbartVocabulary:
         pieces = [model["vocab"][token] for token in kept]
         model["vocab"] = [[piece, _CONTROL_SCORE if piece in self._controls else score] for piece, score in pieces]
         flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
-        controls = [{"id": at, "content": piece} | flags for at, (piece, _) in enumerate(pieces) if piece in self._controls]
+        controls = [
+            {"id": at, "content": piece} | flags for at, (piece, _) in enumerate(pieces) if piece in self._controls
+        ]
         self._definition |= {"added_tokens": controls, "post_processor": None}
         self.tokenizer = TextTokenizer(json.dumps(self._definition, ensure_ascii=False))
 

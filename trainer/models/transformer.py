@@ -87,7 +87,9 @@ class Stack(nn.Module):
 
     @property
     def position_table(self) -> Tensor:
-        return self.embed_positions.weight[MBART_POSITION_OFFSET:] if self.shape.is_mbart else self.get_buffer("sinusoids")
+        return (
+            self.embed_positions.weight[MBART_POSITION_OFFSET:] if self.shape.is_mbart else self.get_buffer("sinusoids")
+        )
 
     def forward(
         self, embedded: Tensor, own: Packing, memory: Tensor | None, sources: Packing, rate: float, recompute: bool

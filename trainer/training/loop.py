@@ -26,7 +26,9 @@ def total_updates(training: Training, mixture: Mixture) -> int:
 
 
 class Loop:
-    def __init__(self, updater: Updater, mixture: Mixture, validator: Validator, training: Training, folder: Path) -> None:
+    def __init__(
+        self, updater: Updater, mixture: Mixture, validator: Validator, training: Training, folder: Path
+    ) -> None:
         self._updater, self._mixture, self._validator = updater, mixture, validator
         self._training, self._folder = training, folder
         self._checkpoints = Checkpoints(folder / "checkpoints", updater)
@@ -40,8 +42,8 @@ class Loop:
         history = self._checkpoints.restore()
         if history.update > self._updates:
             raise UserError(
-                f"{self._folder} has had {history.update} updates, and epochs or max_updates now allows {self._updates}. "
-                "Raise it, or use a new out."
+                f"{self._folder} has had {history.update} updates, and epochs or max_updates now allows "
+                f"{self._updates}. Raise it, or use a new out."
             )
         if history.update:
             log.info("Resuming after update %d", history.update)
@@ -88,7 +90,9 @@ class Loop:
             return [
                 MicroBatch(batch, task.teacher)
                 for task, pairs in self._mixture.update(update)
-                for batch in micro_batches(pairs, task.start_id, self._training.micro_batch_tokens, self._updater.device)
+                for batch in micro_batches(
+                    pairs, task.start_id, self._training.micro_batch_tokens, self._updater.device
+                )
             ]
 
         with ThreadPoolExecutor(1) as reader:
@@ -117,8 +121,15 @@ class Loop:
                 scores, chosen = averaged, kept
         model.load_state_dict(self._checkpoints.average(chosen))
         save_tensors(self._folder / WEIGHTS, model.state_dict())
-        log.info("Chose the weights of update %s: valid BLEU %.2f", " + ".join(map(str, sorted(chosen))), scores["bleu"])
-        return {"updates": history.update, "chosen": sorted(chosen), "loss": scores["loss"], "greedy_bleu": scores["bleu"]}
+        log.info(
+            "Chose the weights of update %s: valid BLEU %.2f", " + ".join(map(str, sorted(chosen))), scores["bleu"]
+        )
+        return {
+            "updates": history.update,
+            "chosen": sorted(chosen),
+            "loss": scores["loss"],
+            "greedy_bleu": scores["bleu"],
+        }
 
 
 @contextmanager

@@ -35,7 +35,10 @@ class Updater:
         self._dtype = choose_dtype(training.precision, device)
         self._parameters = list(model.parameters())
         groups = [
-            {"params": [weight for weight in self._parameters if weight.ndim > 1], "weight_decay": training.weight_decay},
+            {
+                "params": [weight for weight in self._parameters if weight.ndim > 1],
+                "weight_decay": training.weight_decay,
+            },
             {"params": [weight for weight in self._parameters if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
@@ -69,7 +72,9 @@ class Updater:
         return hidden.to(self._dtype)
 
     def _loss(self, hidden: Tensor, batch: Batch, objective: Objective) -> tuple[Tensor, Tensor]:
-        return fused_loss(hidden, self.model.target_embedding.weight, self.model.output_bias, batch.target_ids, objective)
+        return fused_loss(
+            hidden, self.model.target_embedding.weight, self.model.output_bias, batch.target_ids, objective
+        )
 
     def _objective(self, batch: Batch, teacher: TeacherMap | None) -> Objective:
         distill = self._training.distill

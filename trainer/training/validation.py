@@ -53,7 +53,9 @@ class Validator:
             tasks[str(direction)] = {
                 "loss": self._loss(updater, direction),
                 "bleu": self._metrics[direction].corpus_score(translations, None).score,
-                "samples": [[pair.source, own] for pair, own in zip(chosen.pairs[:_SAMPLES], translations, strict=False)],
+                "samples": [
+                    [pair.source, own] for pair, own in zip(chosen.pairs[:_SAMPLES], translations, strict=False)
+                ],
             }
         return {key: fmean(task[key] for task in tasks.values()) for key in ("loss", "bleu")} | {"tasks": tasks}
 

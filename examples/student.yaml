@@ -1,0 +1,2 @@
+cache: work/cache.zarr
+out: work/run

@@ -1,0 +1,1 @@
+# Every setting is the default. run.sh adds the paths.

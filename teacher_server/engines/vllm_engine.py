@@ -1,0 +1,126 @@
+"""The teacher under vLLM, which can split it over several GPUs.
+
+vLLM's pooling runner gives hidden states but cannot generate, and its other runner gives no hidden states. One of them
+is alive at a time, so the GPUs never hold two copies of the model.
+"""
+
+import gc
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from cache_tools.compute.device import choose_device, choose_dtype
+from cache_tools.errors import UserError
+from teacher_server.checkpoint import Checkpoint
+from teacher_server.engines.interface import Example, Sampling
+from teacher_server.head import Head
+from teacher_server.options import EngineOptions
+
+# Their logits are one linear map of the final hidden state, under the names that `head` reads.
+_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+_HEAD_BYTES = 6 << 30  # of the first GPU, left free for the head's weights and logits
+_ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",  # otherwise it looks for a public address to listen on
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # this process has threads, and CUDA of its own
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+class VllmEngine:
+    def __init__(self, checkpoint: Checkpoint, options: EngineOptions) -> None:
+        if checkpoint.config.model_type not in _FAMILIES:
+            raise UserError(f"The vLLM engine serves only {', '.join(_FAMILIES)} models. Use --engine torch.")
+        if options.device != "auto":
+            raise UserError("vLLM chooses its own devices. Leave out --device, and use CUDA_VISIBLE_DEVICES.")
+        for name, value in _ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        self._checkpoint, self._options, self._folder = checkpoint, options, checkpoint.weights_folder()
+        self._device = choose_device()
+        self._dtype = choose_dtype(options.dtype, self._device)
+        self.batch_tokens, self.generation_batch = (65536, 512) if self._device.type == "cuda" else (1024, 32)
+        self._runner: str | None = None
+        self._llm: Any = None
+        self._with_runner("pooling")
+
+    @cached_property
+    def head(self) -> Head:
+        """The pooling runner drops the output layer, so it comes straight from the checkpoint."""
+        name = "model.embed_tokens.weight" if self._checkpoint.config.tie_word_embeddings else "lm_head.weight"
+        for path in sorted(self._folder.glob("*.safetensors")):
+            with safe_open(path, "pt") as file:
+                if name in file.keys():  # noqa: SIM118 (not a dict)
+                    return Head(file.get_tensor(name).to(self._device, self._dtype), None)
+        raise UserError(f"{self._checkpoint.name} has no tensor {name}. Use --engine torch.")
+
+    def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
+        states = self._encode(examples, reuse_prefixes=True)
+        # Only rows that missed the prefix cache come back, and a repeated sentence hits it with its target too.
+        if short := [at for at, example in enumerate(examples) if len(states[at]) < len(example.target)]:
+            for at, whole in zip(
+                short, self._encode([examples[at] for at in short], reuse_prefixes=False), strict=True
+            ):
+                states[at] = whole
+        rows = [state[-len(example.target) :] for state, example in zip(states, examples, strict=True)]
+        return torch.cat(rows).to(self._device, self._dtype)
+
+    def generate(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
+        from vllm import SamplingParams
+
+        shared = {"temperature": sampling.temperature, "max_tokens": sampling.max_tokens, "min_tokens": 1}
+        parameters = [
+            SamplingParams(**shared, stop_token_ids=sampling.stop_ids, seed=sampling.seed + at, detokenize=False)
+            for at in range(len(prompts))
+        ]
+        inputs = [{"prompt_token_ids": prompt} for prompt in prompts]
+        outputs = self._with_runner("generate").generate(inputs, parameters, use_tqdm=False)
+        return [list(output.outputs[0].token_ids) for output in outputs]
+
+    def close(self) -> None:
+        if self._llm is not None:
+            self._llm.llm_engine.engine_core.shutdown()  # ends the processes that hold the weights, and waits for them
+        self._runner = self._llm = None
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _encode(self, examples: Sequence[Example], reuse_prefixes: bool) -> list[Tensor]:
+        from vllm import PoolingParams
+
+        parameters = PoolingParams(use_activation=False, skip_reading_prefix_cache=not reuse_prefixes)
+        inputs = [{"prompt_token_ids": example.inputs} for example in examples]
+        outputs = self._with_runner("pooling").encode(inputs, parameters, pooling_task="token_embed", use_tqdm=False)
+        return [output.outputs.data for output in outputs]
+
+    def _with_runner(self, runner: Literal["pooling", "generate"]) -> Any:
+        from vllm import LLM
+        from vllm.config import PoolerConfig
+
+        if runner != self._runner or self._llm.llm_engine.engine_core.resources.engine_dead:
+            self.close()
+            settings: dict[str, Any] = {"enforce_eager": self._device.type == "cpu"}
+            if self._device.type == "cuda":
+                free, total = torch.cuda.mem_get_info(self._device)
+                settings["gpu_memory_utilization"] = min(0.9, max(free - _HEAD_BYTES, free / 2) / total)
+            if runner == "pooling":
+                pooler = PoolerConfig(task="token_embed", tok_pooling_type="ALL", use_activation=False)
+                settings |= {"convert": "embed", "pooler_config": pooler}
+            self._llm = LLM(
+                str(self._folder),
+                runner=runner,
+                dtype=str(self._dtype).removeprefix("torch."),
+                tensor_parallel_size=self._options.tensor_parallel,
+                max_model_len=self._checkpoint.context,
+                enable_prefix_caching=True,
+                generation_config="vllm",
+                **settings,
+            )
+            self._runner = runner
+        return self._llm

@@ -1,0 +1,1 @@
+"""The teacher as an HTTP service, and the client behind `precompute-logits --server`."""

@@ -1,0 +1,137 @@
+"""The endpoints under /v1."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import APIRouter, Path, Request
+from fastapi.responses import FileResponse
+
+from cache_tools.cache.records import Ledger
+from cache_tools.cache.verify import summarise
+from cache_tools.corpus.pairs import Pair
+from cache_tools.errors import UserError
+from teacher_server.options import TeacherIdentity
+from teacher_server.prompts import Prompter
+from teacher_server.scoring import score_pairs
+from teacher_server.service import schemas
+from teacher_server.service.jobs import BusyError, JobQueue
+from teacher_server.service.schemas import MAX_WAITING_REQUESTS, CacheSummary, Job
+from teacher_server.service.store import NotFoundError, Store, parse_corpus
+from teacher_server.teacher import Teacher
+from teacher_server.templates import Template
+from teacher_server.translation import translate_sentences
+
+T = TypeVar("T")
+IdInPath = Annotated[str, Path(pattern=schemas.ID_PATTERN)]
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+
+
+def teacher_routes(teacher: Teacher, queue: JobQueue) -> APIRouter:
+    router = APIRouter(tags=["teacher"])
+    # Threads of their own, so that requests waiting for the model never hold up the other endpoints.
+    waiting = CapacityLimiter(MAX_WAITING_REQUESTS)
+
+    async def in_turn(work: Callable[[], T]) -> T:
+        if not waiting.available_tokens:
+            raise BusyError(f"The limit of {MAX_WAITING_REQUESTS} waiting requests is reached. Try again shortly.")
+        return await to_thread.run_sync(work, limiter=waiting)
+
+    def prompter(request: schemas.Prompted) -> Prompter:
+        return Prompter(teacher.checkpoint, Template.parse(request.prompt), request.source_lang, request.target_lang)
+
+    @router.get("/teacher")
+    async def describe_teacher() -> TeacherIdentity:
+        return teacher.checkpoint.identity
+
+    @router.post("/score")
+    async def score(request: schemas.ScoreRequest) -> schemas.Scores:
+        """The teacher's top k and the gold token's log-probability at each target position."""
+        pairs = [Pair(number, pair.source.strip(), pair.target.strip()) for number, pair in enumerate(request.pairs, 1)]
+        scored = await in_turn(
+            lambda: score_pairs(teacher, prompter(request), pairs, request.top_k, request.temperature)
+        )
+        return schemas.Scores.model_validate({"pairs": scored})
+
+    @router.post("/translate")
+    async def translate(request: schemas.TranslateRequest) -> schemas.Translations:
+        """One greedy translation for each sentence."""
+        translations = await in_turn(lambda: translate_sentences(teacher, prompter(request), request.sentences))
+        if None in translations:
+            limit = f"the teacher's context of {teacher.checkpoint.context} tokens"
+            raise UserError(f"Sentence {translations.index(None) + 1} is over the limit of {limit}.")
+        return schemas.Translations(translations=[translation or "" for translation in translations])
+
+    @router.post("/unload")
+    async def unload() -> schemas.Health:
+        """Free the device now, unless a job needs it. The next request loads the model again."""
+        if not queue.unfinished():
+            await in_turn(teacher.unload)
+        return schemas.Health(model_loaded=teacher.loaded)
+
+    return router
+
+
+def job_routes(store: Store, queue: JobQueue) -> APIRouter:
+    router = APIRouter(tags=["jobs"])
+
+    @router.put(
+        "/corpora", openapi_extra={"requestBody": {"required": True, "content": {"application/x-ndjson": _BYTES}}}
+    )
+    async def upload_corpus(request: Request) -> schemas.StoredCorpus:
+        """Store a corpus of any size: one {"source", "target"} object a line, as `logit-cache corpus --json` prints."""
+        with tempfile.TemporaryFile(dir=store.root) as body:
+            async for data in request.stream():
+                await to_thread.run_sync(body.write, data)
+            body.seek(0)
+            return await to_thread.run_sync(store.add_corpus, parse_corpus(body))
+
+    @router.post("/jobs")
+    def submit_job(request: schemas.JobRequest) -> Job:
+        """Queue a corpus. The same submission again returns the same job."""
+        if (request.pairs is None) == (request.corpus is None):
+            raise UserError("Expected either pairs or corpus.")
+        return queue.submit(request.corpus or store.add_corpus(request.pairs or []).corpus, request.cache_request())
+
+    @router.get("/jobs")
+    async def list_jobs() -> list[Job]:
+        return queue.all()
+
+    @router.get("/jobs/{job_id}")
+    async def watch_job(job_id: IdInPath) -> Job:
+        return queue.get(job_id)
+
+    @router.delete("/jobs/{job_id}")
+    def cancel_job(job_id: IdInPath) -> Job:
+        """Stop a job. Its finished shards stay, and submitting it again resumes it."""
+        return queue.cancel(job_id)
+
+    return router
+
+
+def cache_routes(store: Store) -> APIRouter:
+    router = APIRouter(tags=["caches"])
+    file_response: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": _BYTES}}}
+
+    @router.get("/caches")
+    def list_caches() -> list[CacheSummary]:
+        summaries = []
+        for cache_id in store.cache_ids():
+            with suppress(UserError):  # inspecting a damaged one says what is wrong with it
+                summaries.append(inspect_cache(cache_id))
+        return summaries
+
+    @router.get("/caches/{cache_id}")
+    def inspect_cache(cache_id: IdInPath) -> CacheSummary:
+        if cache_id not in store.cache_ids():
+            raise NotFoundError(f"There is no cache {cache_id}.")
+        return CacheSummary(id=cache_id, **summarise(Ledger(store.cache_path(cache_id))))
+
+    @router.get("/caches/{cache_id}/files/{name:path}", response_class=FileResponse, responses=file_response)
+    def download_file(cache_id: IdInPath, name: str) -> FileResponse:
+        """One file of the cache's Zarr group."""
+        return FileResponse(store.cache_file(cache_id, name), media_type="application/octet-stream")
+
+    return router

@@ -1,0 +1,64 @@
+"""`teacher translate`: a file in, one line out for each line, resumable when the output is a file."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from cache_tools import durable
+from cache_tools.console import log, progress_bar
+from cache_tools.corpus.pairs import Corpus, batched
+from cache_tools.errors import UserError, refuse_changes
+from teacher_server.prompts import Prompter
+from teacher_server.teacher import Teacher
+from teacher_server.translation import translate_sentences
+
+
+def translate_lines(teacher: Teacher, prompter: Prompter, lines: Corpus, out: Path | None, temperature: float) -> None:
+    settings = {
+        "revision": teacher.checkpoint.revision,
+        "prompt": prompter.rendered,
+        "temperature": temperature,
+        "input": lines.digest,
+    }
+    with _output(out, settings) as (file, done):
+        if done >= len(lines):
+            log.info("Nothing is left to translate")
+            return
+        with progress_bar(desc="translating", total=len(lines), initial=done, unit=" lines") as bar:
+            for batch in batched(islice(lines, done, None), 2 * teacher.run(lambda engine: engine.generation_batch)):
+                sources = [pair.source for pair in batch]
+                translations = translate_sentences(teacher, prompter, sources, temperature, seed=batch[0].line)
+                for pair, translation in zip(batch, translations, strict=True):
+                    if translation is None:
+                        log.warning("Line %d is too long for the teacher, so its output line is empty", pair.line)
+                file.write("".join(f"{translation or ''}\n" for translation in translations).encode())
+                file.flush()
+                bar.update(len(batch))
+
+
+@contextmanager
+def _output(out: Path | None, settings: Mapping[str, Any]) -> Iterator[tuple[IO[bytes], int]]:
+    """Where to write, and how many whole lines are there already."""
+    if out is None:
+        yield sys.stdout.buffer, 0
+        return
+    record = out.with_name(f"{out.name}.settings.json")
+    if not out.exists() or not out.stat().st_size:
+        durable.write_json(record, settings)
+    elif not record.exists():
+        raise UserError(
+            f"{out} exists and teacher translate did not write it, so it was left alone. Choose another --out."
+        )
+    refuse_changes(out, json.loads(record.read_bytes()), settings, "Use the earlier settings, or a new --out.")
+    with out.open("a+b") as file:
+        durable.lock(file, f"Another process is writing {out}.")
+        file.seek(0)
+        whole = [len(line) for line in file if line.endswith(b"\n")]
+        file.truncate(sum(whole))
+        yield file, len(whole)
+        os.fsync(file.fileno())

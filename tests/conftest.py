@@ -1,0 +1,34 @@
+import os
+
+# Tests run side by side, and their small models gain nothing from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+os.environ["TIKTOKEN_CACHE_DIR"] = ""
+
+import shutil
+
+import pytest
+
+from tests import teachers
+from tests.support import precompute
+
+
+@pytest.fixture(scope="session")
+def teacher(tmp_path_factory):
+    return teachers.small_teacher(tmp_path_factory.mktemp("teacher"))
+
+
+@pytest.fixture(scope="session")
+def llama3(tmp_path_factory):
+    return teachers.llama3_teacher(tmp_path_factory.mktemp("Llama-3-random"))
+
+
+@pytest.fixture(scope="session")
+def cache(teacher, tmp_path_factory):
+    """Sixty pairs in several shards. Tests that change it use `own_cache`."""
+    return precompute(teacher, tmp_path_factory.mktemp("cache") / "cache.zarr", "--tail-rank", 16)
+
+
+@pytest.fixture
+def own_cache(cache, tmp_path):
+    return shutil.copytree(cache, tmp_path / "cache.zarr")

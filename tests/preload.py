@@ -1,0 +1,11 @@
+"""The slow imports, for the fork server of test_kills.py."""
+
+# ruff: noqa: F401
+import torch._dynamo
+import transformers.models.auto.tokenization_auto
+import zarr
+
+import teacher_server.engines.torch_engine
+import teacher_server.precompute
+import tests.support
+import trainer.train

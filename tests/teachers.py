@@ -1,0 +1,90 @@
+"""Real teachers with random weights, and the plain transformers pass that caches are compared with."""
+
+import json
+import os
+from importlib.resources import files
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+
+from tests.support import SAMPLE_PAIRS
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONCISE = "Translate the following from German to English: {}"
+SMALL_CHAT = "<bos>{% for turn in messages %}<turn>{{ turn.role }}\n{{ turn.content }}<end>\n{% endfor %}"
+SMALL_CHAT += "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
+# Llama 3.2's format, with its dated system turn. LLAMA_TOKENIZER_CONFIG names the gated original, to test with that.
+LLAMA_CHAT = (
+    "{% macro turn(role, text) %}<|start_header_id|>{{ role }}<|end_header_id|>\n\n{{ text }}{% endmacro %}"
+    "{{ bos_token }}{{ turn('system', 'Cutting Knowledge Date: December 2023\\nToday Date: ' ~ "
+    "(date_string or strftime_now('%d %b %Y')) ~ '\\n\\n') }}<|eot_id|>"
+    "{% for one in messages %}{{ turn(one.role, one.content.strip()) }}<|eot_id|>{% endfor %}"
+    "{% if add_generation_prompt %}{{ turn('assistant', '') }}{% endif %}"
+)
+
+
+def save_random_model(folder, vocabulary_size, eos_id, family="llama", seed=0, **settings):
+    shape = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+    shape |= {"num_key_value_heads": 2, "max_position_embeddings": 1024, "initializer_range": 0.2}
+    ids = {"vocab_size": vocabulary_size, "eos_token_id": eos_id, "bos_token_id": None, "pad_token_id": None}
+    torch.manual_seed(seed)
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shape | ids | settings)).save_pretrained(folder)
+    return folder
+
+
+def small_teacher(folder, chat=True, **settings):
+    """Its embedding matrix has more rows than its tokenizer has tokens, as some real ones do."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=700, special_tokens=["<bos>", "<turn>", "<end>"], initial_alphabet=alphabet, show_progress=False
+    )
+    backend.train_from_iterator([f'{source}\n"{target}"\n{target}' for source, target in SAMPLE_PAIRS], trainer)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<bos>", eos_token="<end>")
+    tokenizer.chat_template = SMALL_CHAT if chat else None
+    tokenizer.save_pretrained(folder)
+    return save_random_model(folder, len(tokenizer) + 8, tokenizer.eos_token_id, **settings)
+
+
+def llama3_teacher(folder, **settings):
+    """Llama 3's real tokenizer, from Meta's llama-models package."""
+    from llama_models.llama3.tokenizer import Tokenizer as MetaTokenizer
+    from transformers.convert_slow_tokenizer import TikTokenConverter
+
+    meta = MetaTokenizer.get_instance()
+    specials = sorted(meta.special_tokens, key=meta.special_tokens.get)
+    ranks = str(files("llama_models") / "llama3" / "tokenizer.model")
+    backend = TikTokenConverter(ranks, meta.pat_str, extra_special_tokens=specials).converted()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<|begin_of_text|>", eos_token="<|eot_id|>")
+    original = os.environ.get("LLAMA_TOKENIZER_CONFIG")
+    tokenizer.chat_template = json.loads(Path(original).read_text())["chat_template"] if original else LLAMA_CHAT
+    tokenizer.save_pretrained(folder)
+    rope = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    rope["original_max_position_embeddings"] = 512
+    stops = [128001, 128008, 128009]
+    return save_random_model(folder, 128256, stops, tie_word_embeddings=True, rope_parameters=rope, **settings)
+
+
+class Plain:
+    """One unpadded sequence at a time through transformers, sharing no code with the product."""
+
+    def __init__(self, name):
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+    def chat(self, *turns):
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
+        options = {"tokenize": False, "add_generation_prompt": True, "date_string": "26 Jul 2024"}
+        return self.tokenizer.apply_chat_template(messages, **options)
+
+    def ids(self, text):
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    @torch.no_grad()
+    def logits(self, prompt, target):
+        """Row t predicts the target's token t, and the last row its end."""
+        before = self.ids(prompt)
+        return self.model(torch.tensor([before + self.ids(target)])).logits[0, len(before) - 1 :]

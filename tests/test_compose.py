@@ -1,0 +1,101 @@
+"""The Compose files as Compose resolves them, with each service run as a local process. No Docker engine is used."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from fnmatch import fnmatch
+
+import httpx
+import pytest
+
+from tests.serving import free_port, wait_for
+from tests.support import BIN, ROOT
+
+GPU, CPU = ["docker-compose.yml"], ["docker-compose.yml", "docker-compose.cpu.yml"]
+
+
+def resolve(files, env_file=os.devnull):
+    program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    if not shutil.which(program[0]) or subprocess.run([*program, "version"], capture_output=True).returncode:
+        assert "CI" not in os.environ, "CI must install Docker Compose"
+        pytest.skip("Docker Compose is not installed")
+    command = [*program, "--env-file", env_file, *(f"--file={file}" for file in files), "config", "--format", "json"]
+    environment = {name: os.environ[name] for name in ("PATH", "HOME")}
+    return json.loads(subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True).stdout)[
+        "services"
+    ]
+
+
+@pytest.mark.parametrize("files", [GPU, CPU])
+def test_the_builds_name_files_that_exist_and_the_services_are_confined(files):
+    services = resolve(files)
+    allowed = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    for name, service in services.items():
+        dockerfile = (ROOT / service["build"]["context"] / service["build"]["dockerfile"]).read_text()
+        copied = [
+            source for line in re.findall(r"^COPY (.*)", dockerfile, re.MULTILINE) for source in line.split()[:-1]
+        ]
+        assert copied and all(
+            (ROOT / source).exists() and any(fnmatch(source, one) for one in allowed) for source in copied
+        )
+        image = service["build"].get("args", {}).get("BASE_IMAGE") or re.search(r"BASE_IMAGE=(\S+)", dockerfile)[1]
+        assert re.search(r":v?\d+\.\d+\.\d+", image)
+        assert re.findall(r"^USER (.*)", dockerfile, re.MULTILINE)[-1] != "root"
+        owned = re.search(r"--owner stillhouse (.*)", dockerfile)[1].split()
+        assert all(volume["target"] in owned for volume in service["volumes"] if volume["type"] == "volume")
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
+        assert bool(service.get("deploy")) == (files == GPU and name != "precompute")
+    assert services["precompute"]["depends_on"]["teacher"]["condition"] == "service_healthy"
+    assert services["trainer"]["depends_on"]["precompute"]["condition"] == "service_completed_successfully"
+
+
+def test_the_example_settings_are_all_used():
+    names = re.findall(r"^#?([A-Z_]+)=", (ROOT / ".env.example").read_text(), re.MULTILINE)
+    assert set(names) == set(re.findall(r"\$\{([A-Z_]+)", (ROOT / "docker-compose.yml").read_text()))
+    assert resolve(GPU, ".env.example")["teacher"]["environment"]["TEACHER"].startswith("meta-llama/")
+
+
+class LocalService:
+    """Volumes become folders, the image's files the checkout's, and the service's address a loopback port."""
+
+    def __init__(self, service, volumes, port):
+        self.service = service
+        self._changes = {"/config/": f"{ROOT}/examples/", "0.0.0.0": "127.0.0.1", "//teacher:": "//127.0.0.1:"}
+        self._changes |= {"8000": str(port), "$$": "$"}
+        for volume in service["volumes"]:
+            folder = volumes / volume["source"]  # a bind's source is absolute already
+            folder.mkdir(exist_ok=True)
+            self._changes[volume["target"]] = str(folder)
+
+    def _local(self, text):
+        return re.sub("|".join(map(re.escape, self._changes)), lambda found: self._changes[found[0]], text)
+
+    def start(self, command, **options):
+        own = {name: self._local(value) for name, value in self.service["environment"].items()}
+        environment = os.environ | own | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        return subprocess.Popen(list(map(self._local, command)), env=environment, text=True, **options)
+
+
+def test_the_services_own_commands_end_with_a_scored_and_exported_model(teacher, tmp_path_factory):
+    volumes, port = tmp_path_factory.mktemp("volumes"), free_port()
+    (volumes / "env").write_text(f"TEACHER={teacher}\nPRECOMPUTE_OPTIONS=--limit 100\nTRAIN_OPTIONS=epochs=2 beam=2\n")
+    local = {name: LocalService(service, volumes, port) for name, service in resolve(CPU, volumes / "env").items()}
+    kind, *check = local["teacher"].service["healthcheck"]["test"]
+
+    def is_healthy():
+        assert serving.poll() is None
+        return local["teacher"].start(check, stderr=subprocess.DEVNULL).wait() == 0
+
+    serving = local["teacher"].start(local["teacher"].service["command"])
+    try:
+        assert kind == "CMD" and wait_for(is_healthy)
+        assert local["precompute"].start(local["precompute"].service["command"]).wait() == 0
+        assert httpx.get(f"http://127.0.0.1:{port}/readyz").json() == {"model_loaded": False}
+        assert httpx.get(f"http://127.0.0.1:{port}/v1/jobs").status_code == 401
+        printed, _ = local["trainer"].start(local["trainer"].service["command"], stdout=subprocess.PIPE).communicate()
+    finally:
+        serving.terminate()
+        serving.wait(60)
+    assert "BLEU" in printed and "with beam 2" in (volumes / "runs" / "sample-export" / "README.md").read_text()

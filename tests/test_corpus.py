@@ -1,0 +1,216 @@
+"""The corpus reader, on files as people save them."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import threading
+import tracemalloc
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from xml.sax.saxutils import escape
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cache_tools import UserError
+from cache_tools.corpus.reader import read_corpus
+from tests.support import DE_EN, run
+
+PAIRS = [("Ein Hund bellt.", "A dog barks."), ("Grüß dich!", "Hello!"), ("Wie spät ist es?", "What time is it?")]
+TSV = "".join(f"{source}\t{target}\n" for source, target in PAIRS)
+
+
+def read(folder, files, **options):
+    for name, content in files.items():
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    corpus = read_corpus([str(folder / name) for name in files], "de", "en", **options)
+    return [(pair.source, pair.target) for pair in corpus]
+
+
+def rows(pattern, pairs=PAIRS):
+    return "".join(pattern.format(source, target, number) for number, (source, target) in enumerate(pairs))
+
+
+def as_csv(pairs, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(pairs)
+    return text.getvalue()
+
+
+def as_tmx(pairs, source="de", target="en", doctype="", encoding="UTF-8"):
+    unit = f'<tu><tuv xml:lang="{target}"><seg>{{1}}</seg></tuv><tuv xml:lang="{source}"><seg>{{0}}</seg></tuv></tu>\n'
+    return f'<?xml version="1.0" encoding="{encoding}"?>{doctype}<tmx><body>\n{rows(unit, pairs)}</body></tmx>'
+
+
+def as_records(pairs):
+    return [{"id": at, "translation": {"en": target, "de": source}} for at, (source, target) in enumerate(pairs)]
+
+
+def as_parquet(pairs):
+    data = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(as_records(pairs)), data)
+    return data.getvalue()
+
+
+SAME_PAIRS = {
+    "aligned": {"a.de": rows("{0}\n"), "a.en": rows("{1}\n")},
+    "aligned, untidy": {"a.de": "\ufeff" + rows("{0}\r\n") + "\r\n\r\n", "a.en": rows("{1} \n").rstrip()},
+    "tsv": {"a.tsv": TSV},
+    "tsv, untidy": {"a.txt": "\ufeff" + rows("{0}\t{1}\t\r\n\t\t\r\n")},
+    "title and header": {"a.tsv": "My corpus\n\nID\tEN\tDE\n" + rows("{2}\t{1}\t{0}\n")},
+    "title, no header": {"a.tsv": "My corpus\n" + TSV},
+    "header of names": {"a.tsv": "English\tDeutsch\tFrench\n" + rows("{1}\t{0}\tOui\n")},
+    "header of roles": {"a.tsv": "Source\tTarget\n" + TSV},
+    "header repeated": {"a.tsv": rows("de\ten\n{0}\t{1}\n")},
+    "ids and addresses": {"a.tsv": rows("{2}\thttps://example.org/{2}\t{0}\t{1}\t0.9\n")},
+    "tsv, all quoted": {"a.tsv": rows('"{0}"\t"{1}"\n')},
+    "csv": {"a.csv": as_csv(PAIRS)},
+    "semicolons": {"a.CSV": "sep=;\n" + as_csv([("deu", "en-GB"), *PAIRS], delimiter=";")},
+    "csv, padded title": {"a.csv": "Export,,\ntext_de,text_en,note\n" + rows("{0},{1},\n") + ",,\n"},
+    "jsonl": {"a.jsonl": "\ufeff" + "\r\n\n".join(map(json.dumps, as_records(PAIRS)))},
+    "jsonl named json": {"a.json": "\n".join(json.dumps({"source": one, "target": other}) for one, other in PAIRS)},
+    "json": {"a.json": "\ufeff" + json.dumps(as_records(PAIRS), indent=1)},
+    "json under a key": {"a.json": json.dumps({"version": 1, "data": as_records(PAIRS)})},
+    "json lists": {"a.json": json.dumps(PAIRS)},
+    "parquet": {"a.parquet": as_parquet(PAIRS)},
+    "tmx": {"a.tmx": as_tmx(PAIRS, doctype='<!DOCTYPE tmx SYSTEM "tmx14.dtd">')},
+    "tmx in utf-16": {"a.tmx": as_tmx(PAIRS, "DE-de", "eng", encoding="UTF-16").encode("utf-16")},
+    "tmx, inline": {"a.tmx": as_tmx(PAIRS).replace("Hund", '<bpt i="1">&lt;b></bpt><hi>Hund</hi><ept>x</ept>')},
+    "gz": {"a.tsv.gz": gzip.compress(TSV.encode())},
+    "bz2": {"a.tmx.bz2": bz2.compress(as_tmx(PAIRS).encode())},
+    "xz": {"a.json.xz": lzma.compress(json.dumps(as_records(PAIRS)).encode())},
+    "zst": {"a.parquet.zst": pyarrow.compress(as_parquet(PAIRS), "zstd", asbytes=True)},
+}
+
+REFUSED = {
+    r"a.de has 3 lines and .*a.en has 2": {"a.de": "a\nb\nc\n", "a.en": "a\nb\n"},
+    r"a.en, line 2: byte 0xfc is not UTF-8": {"a.de": "a\nb\n", "a.en": "a\nfür\n".encode("cp1252")},
+    r"line 1: .* UTF-8": {"a.tsv": TSV.encode("utf-16")},
+    r"line 1: .* bare CR": {"a.tsv": TSV.replace("\n", "\r")},
+    r"named as en then de": {"a.en": "a\n", "a.de": "b\n"},
+    r"puts en before de": {"news.en-de.tsv": TSV},
+    r"line 4: 3 columns where the table has 2": {"a.tsv": TSV + "Ein\tTab\tA tab\n"},
+    r"line 1: 3 columns, and no header": {"a.tsv": rows("{0}\t{1}\tUn chien\n")},
+    r"line 1: the columns 'de-AT', 'de-CH', 'en' cannot": {"a.tsv": "de-AT\tde-CH\ten\na\tb\tc\n"},
+    r"line 1: expected columns for de and en, but found 'fr', 'en'": {"a.tsv": "fr\ten\n" + TSV},
+    r"line 1: found one column": {"a.de": rows("{0}\n")},
+    r"line 2: broken quoting": {"a.csv": 'a,b\n"Offen,Open\nc,d\n'},
+    r"line 1: broken quoting .*runs on": {"a.csv": '"Offen,Open\nZu",Shut\nc,d\n'},
+    r"could separate": {"a.csv": "Ja, gut;Yes, good\nNein, nie;No, never\n"},
+    r"line 2: not a JSON value": {"a.jsonl": '{"de": "a", "en": "b"}\n{"de": \n'},
+    r"not valid UTF-8 JSON": {"a.json": json.dumps(as_records(PAIRS))[:-5]},
+    r"found 'fr', 'en'": {"a.jsonl": '{"fr": "a", "en": "b"}\n'},
+    r"surrogate": {"a.jsonl": '{"de": "\\ud800", "en": "b"}\n'},
+    r"has no de. Its languages are: en, fr": {"a.tmx": as_tmx(PAIRS, "fr")},
+    r"not well-formed": {"a.tmx": as_tmx(PAIRS)[:-20]},
+    r"not a readable Parquet": {"a.parquet": as_parquet(PAIRS)[:-9]},
+    r"a.tsv.gz cannot be read": {"a.tsv.gz": gzip.compress(TSV.encode())[:-9]},
+    r"a.tsv.zst cannot be read": {"a.tsv.zst": pyarrow.compress(TSV.encode(), "zstd", asbytes=True)[:-9]},
+    r"no usable pairs": {"a.tsv": ""},
+}
+
+
+@pytest.mark.parametrize("name", SAME_PAIRS)
+def test_every_form_gives_the_same_pairs(tmp_path, name):
+    assert read(tmp_path, SAME_PAIRS[name]) == PAIRS
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_is_broken_or_ambiguous_is_refused(tmp_path, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, REFUSED[message])
+
+
+def test_columns_by_name_or_number(tmp_path):
+    table = rows("Un chien\t{1}\t{0}\n")
+    assert read(tmp_path, {"a.tsv": table}, columns="3,2") == PAIRS
+    assert read(tmp_path, {"a.tsv": "x\tMine\tYours\n" + table}, columns="yours,mine") == PAIRS
+
+
+def test_quotes_in_tsv_swallow_nothing(tmp_path):
+    pairs = [('"Offen', '"Open'), ("Mitte", "Middle"), ('Zu"', 'Shut"'), ('"Ganz."', '"Whole."'), ('"Nur', 'hier"')]
+    assert read(tmp_path, {"a.tsv": rows("{0}\t{1}\n", pairs)}) == pairs
+    quoted = [*PAIRS, ('Er sagt "ja".', 'He says "yes".'), ("Ein\tTab", "A tab")]
+    assert read(tmp_path, {"a.tsv": as_csv(quoted, delimiter="\t")}) == quoted
+
+
+awkward = st.text(st.sampled_from("a ü\r\x85\u2028\u2029\x0c\t\"',;\\<&|#"), max_size=8).map("Ab {} c".format)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(pairs=st.lists(st.tuples(awkward, awkward), min_size=2, max_size=6))
+def test_no_character_splits_or_swallows_a_line(tmp_path_factory, pairs):
+    folder = tmp_path_factory.mktemp("awkward")
+    assert read(folder, {"a.de": rows("{0}\n", pairs), "a.en": rows("{1}\r\n", pairs)}) == pairs
+    assert read(folder, {"a.csv": as_csv([("de", "en"), *pairs])}) == pairs
+    assert (
+        read(folder, {"a.jsonl": "\n".join(json.dumps(row, ensure_ascii=False) for row in as_records(pairs))}) == pairs
+    )
+    printed = run("logit-cache", "corpus", folder / "a.jsonl", *DE_EN, "--json").splitlines()
+    assert [tuple(json.loads(line).values()) for line in printed] == pairs
+    untabbed = [tuple(side.replace("\t", " ") for side in pair) for pair in pairs]
+    assert read(folder, {"a.tsv": rows("{0}\t{1}\n", untabbed)}) == untabbed
+    in_xml = [tuple(side.replace("\x0c", " ") for side in pair) for pair in pairs]
+    assert (
+        read(folder, {"a.tmx": as_tmx([[escape(side, {"\r": "&#13;"}) for side in pair] for pair in in_xml])}) == in_xml
+    )
+
+
+def test_skipped_pairs_are_counted_and_listed(tmp_path):
+    (tmp_path / "a.tsv").write_text(f"{TSV}\tLeer\nLeer\t\n{'x' * 4097}\ty\n{TSV}\n\n")
+    summary = run("logit-cache", "corpus", tmp_path / "a.tsv", *DE_EN)
+    for expected in (
+        "pairs       6",
+        "duplicates  3",
+        "2 (an empty side): line 4-5",
+        "characters): line 6",
+        PAIRS[0][0],
+    ):
+        assert expected in summary
+
+
+def test_a_limit_still_checks_the_whole_corpus_and_a_sample_is_seeded(tmp_path):
+    with pytest.raises(UserError, match="equal line counts"):
+        read(tmp_path, {"a.de": "a\nb\nc\n", "a.en": "a\nb\n"}, limit=1)
+    files = {"a.tsv": "".join(f"Satz {number}\tSentence {number}\n" for number in range(3000))}
+    sample = read(tmp_path, files, sample=50)
+    assert sample == read(tmp_path, files, sample=50) != read(tmp_path, files, limit=50)
+    assert len(set(sample)) == 50 and all(source.split()[1] == target.split()[1] for source, target in sample)
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.tsv", b""), ("a.json", b'[{"de": "'), ("a.tmx", b"<tmx><tu><seg>")])
+def test_an_endless_record_is_refused_in_bounded_memory(tmp_path, name, start):
+    files = {f"{name}.gz": gzip.compress(start) + gzip.compress(b"a" * (1 << 20)) * 2000}
+    tracemalloc.start()
+    with pytest.raises(UserError, match="limit of 1,048,576 bytes"):
+        read(tmp_path, files)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 << 20
+
+
+def test_xml_entities_neither_explode_nor_fetch(tmp_path):
+    laughs = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+    (tmp_path / "secret").write_text("secret")
+    for entities in (f'<!ENTITY e0 "ha">{laughs}', f'<!ENTITY e9 SYSTEM "file://{tmp_path}/secret">'):
+        with pytest.raises(UserError, match="not well-formed"):
+            read(tmp_path, {"a.tmx": as_tmx([("&e9;", "b")], doctype=f"<!DOCTYPE tmx [{entities}]>")})
+
+
+def test_by_url_with_no_secret_in_the_message(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:secret@127.0.0.1:{server.server_port}/{{}}?key=secret"
+        for form in ("gz", "parquet", "json", "tmx"):
+            read(tmp_path, SAME_PAIRS[form])
+            assert [pair[1:] for pair in read_corpus([url.format(*SAME_PAIRS[form])], "de", "en")] == PAIRS
+        with pytest.raises(UserError, match="404") as refusal:
+            read_corpus([url.format("absent.tsv")], "de", "en")
+        assert "secret" not in str(refusal.value)
+        server.shutdown()

@@ -1,0 +1,56 @@
+"""The vLLM engine, against the torch engine. `make test-vllm` runs these in an environment of their own."""
+
+import numpy as np
+import pytest
+
+from cache_tools import open_cache
+from teacher_server.options import EngineOptions, open_teacher
+from teacher_server.prompts import Prompter
+from teacher_server.templates import Template
+from teacher_server.translation import translate_sentences
+from tests.support import DE_EN, SAMPLE_PAIRS, precompute, shell, write_tsv
+from tests.teachers import SMOL, small_teacher
+
+pytestmark = pytest.mark.vllm
+# Long enough that a repeat finds its target in vLLM's prefix cache, which holds whole blocks.
+LONG = tuple(" ".join(side) for side in zip(*SAMPLE_PAIRS[:14], strict=True))
+PAIRS = [LONG, *SAMPLE_PAIRS[:3], LONG, SAMPLE_PAIRS[0], LONG]
+
+
+def test_both_engines_write_the_same_cache(tmp_path):
+    corpus = write_tsv(tmp_path / "p.tsv", PAIRS)
+    result = shell(
+        "precompute-logits", corpus, *DE_EN, "--teacher", SMOL, "--engine", "vllm", "--out", tmp_path / "vllm"
+    )
+    assert result.returncode == 0 and result.stdout.count("\n") == 1, result.stderr
+    for ours, theirs in zip(
+        open_cache(precompute(SMOL, tmp_path / "torch", corpus=corpus)), open_cache(tmp_path / "vllm"), strict=True
+    ):
+        assert ours.target_ids == theirs.target_ids
+        np.testing.assert_allclose(ours.positions.top_log_probs, theirs.positions.top_log_probs, atol=2e-3)
+        assert np.abs(np.exp(ours.log_probs()) - np.exp(theirs.log_probs())).sum(axis=1).mean() / 2 < 0.01
+
+
+def test_scoring_and_translating_take_turns_with_one_copy_of_the_model(tmp_path):
+    import psutil
+
+    from cache_tools.corpus.pairs import Pair
+
+    def engines():
+        return {child.pid for child in psutil.Process().children() if "EngineCore" in " ".join(child.cmdline())}
+
+    folder, results, alive = small_teacher(tmp_path / "untied", hidden_size=256), {}, []
+    for engine in ("torch", "vllm"):
+        with open_teacher(str(folder), None, EngineOptions(engine)) as teacher:
+            prompter = Prompter(teacher.checkpoint, Template.parse("concise"), "de", "en")
+            examples = prompter.examples([Pair(1, *LONG)])
+            teacher.all_hidden_states(examples, prompter.prefix)
+            repeated = teacher.all_hidden_states(examples, prompter.prefix)
+            logits = teacher.run(lambda running, hidden=repeated: next(running.head.logits(hidden))[1])
+            alive.append(engines())
+            results[engine] = logits, translate_sentences(teacher, prompter, ["Ein Hund.", "Ja."])
+            alive.append(engines())
+    np.testing.assert_allclose(results["torch"][0], results["vllm"][0], atol=5e-3)
+    assert results["torch"][1] == results["vllm"][1]
+    scoring, translating = alive[2:]
+    assert len(scoring) == len(translating) == 1 and scoring != translating and not engines()
