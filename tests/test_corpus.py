@@ -104,7 +104,7 @@ REFUSED = {
     r"line 1: broken quoting .*runs on": {"a.csv": '"Offen,Open\nZu",Shut\nc,d\n'},
     r"could separate": {"a.csv": "Ja, gut;Yes, good\nNein, nie;No, never\n"},
     r"line 2: not a JSON value": {"a.jsonl": '{"de": "a", "en": "b"}\n{"de": \n'},
-    r"not valid UTF-8 JSON": {"a.json": json.dumps(as_records(PAIRS))[:-5]},
+    r"line 2: not valid UTF-8 JSON": {"a.json": '[{"de": "a", "en": "b"},\n{"de": "a" "en": "b"},\n{}]'},
     r"found 'fr', 'en'": {"a.jsonl": '{"fr": "a", "en": "b"}\n'},
     r"surrogate": {"a.jsonl": '{"de": "\\ud800", "en": "b"}\n'},
     r"has no de. Its languages are: en, fr": {"a.tmx": as_tmx(PAIRS, "fr")},
@@ -136,7 +136,13 @@ def test_columns_by_name_or_number(tmp_path):
 def test_quotes_in_tsv_swallow_nothing(tmp_path):
     pairs = [('"Offen', '"Open'), ("Mitte", "Middle"), ('Zu"', 'Shut"'), ('"Ganz."', '"Whole."'), ('"Nur', 'hier"')]
     assert read(tmp_path, {"a.tsv": rows("{0}\t{1}\n", pairs)}) == pairs
-    quoted = [*PAIRS, ('Er sagt "ja".', 'He says "yes".'), ("Ein\tTab", "A tab")]
+    quoted = [
+        *PAIRS,
+        ('Er sagt "ja".', 'He says "yes".'),
+        ("Ein\tTab", "A tab"),
+        ("Zwei\nZeilen", "Two"),
+        ("Drei", "A\nB\nC"),
+    ]
     assert read(tmp_path, {"a.tsv": as_csv(quoted, delimiter="\t")}) == quoted
 
 

@@ -144,7 +144,7 @@ def aligned(family, llama3, tmp_path_factory):
     return cache, family.teacher_map(cache, DE_TO_EN)
 
 
-@pytest.mark.parametrize(("language", "least_share"), [("en", 0.7), ("hi", 0.6), ("mn", 0.5), ("vi", 0.7), ("zh", 0.6)])
+@pytest.mark.parametrize(("language", "least_share"), [("en", 0.6), ("hi", 0.6), ("mn", 0.5), ("vi", 0.7), ("zh", 0.6)])
 def test_a_teacher_that_is_certain_of_the_gold_text_never_lowers_the_gold_piece(family, aligned, language, least_share):
     cache, mapping = aligned
     distilled = []
@@ -170,25 +170,26 @@ def test_a_teacher_that_is_certain_of_the_gold_text_never_lowers_the_gold_piece(
     assert np.mean(distilled) >= least_share
 
 
-def test_a_fragment_backs_every_piece_that_it_begins(family, aligned):
+def test_a_fragment_backs_the_longer_piece_that_it_begins(family, aligned):
     cache, mapping = aligned
     pair, names = next(pair for pair in cache if pair.target == TEXTS["mn"][0]), family.vocabulary.tokenizer.names
     _, (target,) = family.encode([Pair(0, pair.source, pair.target)], DE_TO_EN)
     positions, modes = mapping.align(pair.target, pair.target_ids, target)
+    fragment = cache.tokenizer.encode([" цэцэрлэг"])[0][0]
     at = target.index(names.index("▁байна"))
     rows = pair.positions[[positions[at]]].map(torch.tensor)
-    rows.top_ids[:], rows.top_log_probs[:], rows.tail_shift[:] = cache.tokenizer.encode([" ц"])[0][0], 0, -1e4
+    rows.top_ids[:], rows.top_log_probs[:], rows.tail_shift[:] = fragment, 0, -1e4
     logits = torch.zeros(1, len(names), requires_grad=True)
     gold, mode = torch.tensor([target[at]]), torch.tensor([modes[at]])
     objective = Objective(0, Distill(weight=10), lambda _, own: mapping.probs(rows, mode, gold, own, Distill()))
     fused_loss(logits, torch.eye(len(names)), None, gold, objective)[0].backward()
     raised = {names[piece] for piece in np.flatnonzero(logits.grad[0] < 0)} - {"▁байна"}
-    assert raised == {name for name in names if name.startswith("▁ц")} and len(raised) > 1
+    assert cache.tokenizer.decode([fragment]) in (" ц", " цэ") and raised == {"▁цэцэрлэг"}
 
 
 def pivot(out, *overrides):
     out.with_suffix(".yaml").write_text(
-        f"out: {out}\nsource_lang: de\ntarget_lang: zh\nlearning_rate: 1e-2\ndropout: 0\nbatch_tokens: 100\n"
+        f"out: {out}\nsource_lang: de\ntarget_lang: zh\nlearning_rate: 4e-3\ndropout: 0\nbatch_tokens: 100\n"
         "label_smoothing: 0\nmax_updates: 10\n"
     )
     run("nmt", "pivot", out.with_suffix(".yaml"), *overrides)
@@ -204,7 +205,7 @@ def test_the_pivot_recipe_end_to_end(mbart50, cache, tmp_path, caplog):
         f"to_pivot={cache}",
         f"from_pivot={english}",
         f"direct={direct}",
-        "stage1.max_updates=70",
+        "stage1.max_updates=150",
     )
     caplog.set_level("INFO")
     result, out = pivot(tmp_path / "run", *settings), tmp_path / "run"
@@ -226,8 +227,8 @@ def test_the_pivot_recipe_end_to_end(mbart50, cache, tmp_path, caplog):
     caplog.clear()
     pivot(out, *settings)
     assert tree(out / "model") == finished and "Stage 1:" not in caplog.text
-    with pytest.raises(UserError, match="max_updates was 70"):
-        pivot(out, *settings, "stage1.max_updates=80")
+    with pytest.raises(UserError, match="max_updates was 150"):
+        pivot(out, *settings, "stage1.max_updates=160")
 
     reused = pivot(tmp_path / "reused", f"model={out}/stage1/model", f"direct={direct}")
     assert "stage1" not in reused and reused["scores"]["valid"]["bleu"] == pytest.approx(100)

@@ -136,7 +136,7 @@ def test_metrics(server):
     assert samples["stillhouse_jobs", "done"] == sum(
         job["state"] == "done" for job in server.http.get("/v1/jobs").json()
     )
-    assert samples["stillhouse_positions_total",] > 0 < samples["stillhouse_request_seconds_count", "/v1/jobs", "200"]
+    assert samples["stillhouse_positions_total",] > 0 < samples["stillhouse_request_seconds_count", "submit_job", "200"]
 
 
 def test_schemathesis_finds_no_fault(server, tmp_path):

@@ -14,9 +14,9 @@ from tests.teachers import CONCISE, SMOL, Plain
 
 
 def test_a_real_teacher_gives_just_the_translation():
-    lines = run("teacher", "translate", *DE_EN, "--teacher", SMOL, stdin=b"Guten Morgen!\n\nIch habe einen Hund.")
-    morning, empty, dog = lines.splitlines()
-    assert (morning.lower(), empty) == ("good morning!", "") and dog.startswith("I have a") and '"' not in dog
+    lines = run("teacher", "translate", *DE_EN, "--teacher", SMOL, stdin=b"Guten Morgen!\n\nVielen Dank.")
+    morning, empty, thanks = lines.splitlines()
+    assert (morning.lower(), empty) == ("good morning!", "") and "hank" in thanks and '"' not in thanks
 
 
 @pytest.mark.parametrize(

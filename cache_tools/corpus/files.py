@@ -73,18 +73,20 @@ def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
 class MeteredStream:
     """Feeds a streaming parser, and stops it before one record can fill the memory."""
 
-    def __init__(self, stream: IO[bytes], file: CorpusFile) -> None:
-        self._stream, self._file = stream, file
+    def __init__(self, stream: IO[bytes], file: CorpusFile, by_line: bool = False) -> None:
+        self._read, self._file = stream.readline if by_line else stream.read, file
         self._unclaimed = self._newlines = 0
+        self.line = 1  # where the latest read began
         self._at_start = True
 
     def read(self, size: int = 1 << 16) -> bytes:
         if self._unclaimed > MAX_RECORD_BYTES:
             raise self._file.error(self._newlines + 1, f"a record is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        data = self._stream.read(size)
+        data = self._read(size)
         if data and self._at_start:
             data, self._at_start = data.removeprefix(codecs.BOM_UTF8), False
         self._unclaimed += len(data)
+        self.line = self._newlines + 1
         self._newlines += data.count(b"\n")
         return data
 

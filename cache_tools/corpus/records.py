@@ -37,15 +37,15 @@ def _json_lines(file: CorpusFile) -> Numbered:
 
 def _json_events(file: CorpusFile) -> Iterator[tuple[str, str, Any]]:
     with file.open() as stream:
-        metered = MeteredStream(stream, file)
+        metered = MeteredStream(stream, file, by_line=True)
         try:
             for prefix, event, value in ijson.parse(metered, multiple_values=True):
                 if event in ("end_map", "end_array"):
                     metered.record_ended()
                 yield prefix, event, value
         except (ijson.JSONError, UnicodeDecodeError) as error:
-            cause = " ".join(str(error).split())
-            raise UserError(f"{file.name} is not valid UTF-8 JSON: {cause}") from None
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise file.error(metered.line, f"not valid UTF-8 JSON ({cause})") from None
 
 
 def _list_of_records(file: CorpusFile) -> str | None:

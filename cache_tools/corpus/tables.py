@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -14,6 +14,7 @@ from cache_tools.languages import matching_codes
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 _HEAD_LINES = 200  # the layout is decided from these
 _HEADER_WITHIN = 10
+_MOST_LINE_BREAKS = 16  # within one quoted cell of a TSV file
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _TSV_CELL = re.compile(rf"({_QUOTED.pattern}(?=\t)|[^\t]*)\t")
 
@@ -95,23 +96,40 @@ def _refuse_reversed_name(file: CorpusFile, line: int, wanted: Wanted) -> None:
 
 
 def _tsv_rows(lines: Iterable[str], head: Sequence[str]) -> Iterator[Row]:
-    """One row a line, always. Quotes are text, except where only a program's quoting explains them."""
+    """Quotes are text, except where only a program's quoting explains them. They never join two rows."""
     head_cells = [cell for line in head for cell in _TSV_CELL.findall(line + "\t") if cell.strip()]
     all_quoted = len(head_cells) > 2 and all(_QUOTED.fullmatch(cell) or cell.isdecimal() for cell in head_cells)
-    width = max(Counter(line.count("\t") + 1 for line in head if "\t" in line).most_common(1), default=(2, 0))[0]
-    for number, line in enumerate(lines, 1):
+    tabs = max(Counter(line.count("\t") for line in head if "\t" in line).most_common(1), default=(1, 0))[0]
+    for number, line in _joined_line_breaks(lines, tabs):
         cells = line.split("\t")
         if '"' in line:
-            hides_a_tab = len(cells) > width
-            if hides_a_tab:
+            if len(cells) > tabs + 1:
                 cells = _TSV_CELL.findall(line + "\t")
             cells = [
                 cell[1:-1].replace('""', '"')
-                if _QUOTED.fullmatch(cell) and (all_quoted or '""' in cell[1:-1] or "\t" in cell)
+                if _QUOTED.fullmatch(cell) and (all_quoted or any(sign in cell[1:-1] for sign in '"\t\n'))
                 else cell
                 for cell in cells
             ]
         yield number, cells
+
+
+def _joined_line_breaks(lines: Iterable[str], tabs: int) -> Iterator[tuple[int, str]]:
+    """Lines are one row if their breaks all fall within quoted cells, and together they have just one row's tabs."""
+    numbered = enumerate(lines, 1)
+    ahead: deque[tuple[int, str]] = deque()
+    while current := ahead.popleft() if ahead else next(numbered, None):
+        number, line = current
+        if line.count('"') % 2:
+            ahead.extend(islice(numbered, _MOST_LINE_BREAKS - len(ahead)))
+            joined = line
+            for taken, (_, following) in enumerate(ahead, 1):
+                joined += "\n" + following
+                cells = joined.split("\t")
+                if len(cells) == tabs + 1 and all(_QUOTED.fullmatch(cell) for cell in cells if "\n" in cell):
+                    line, ahead = joined, deque(islice(ahead, taken, None))
+                    break
+        yield number, line
 
 
 def _csv_rows(file: CorpusFile, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -124,7 +142,9 @@ def _csv_rows(file: CorpusFile, lines: Iterable[str], delimiter: str) -> Iterato
         for cells in reader:
             parts = delimiter.join(cells).split("\n")
             if len(cells) <= 2 and len(parts) > 1 and all(part.count(delimiter) == 1 for part in parts):
-                raise csv.Error(f"it runs on to line {reader.line_num}, over what look like whole rows")
+                raise csv.Error(
+                    f"it runs on to line {reader.line_num}, over what look like whole rows; if not, use JSON"
+                )
             yield line, [cell.replace("\0", "\r") for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:

@@ -53,7 +53,7 @@ def _units(file: CorpusFile) -> Iterator[tuple[int, list[tuple[str, str]]]]:
                 while unit.getprevious() is not None:
                     del unit.getparent()[0]
         except etree.XMLSyntaxError as error:
-            raise file.error(error.lineno or 1, f"not well-formed XML ({error.msg})") from None
+            raise file.error(error.lineno or 1, f"not well-formed XML ({' '.join(error.msg.split())})") from None
 
 
 def _text(element: etree._Element) -> str:

@@ -37,7 +37,7 @@ def new_registry(teacher: Teacher, queue: JobQueue) -> CollectorRegistry:
 class RequestTimer:
     def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
-        labels = ["route", "status"]
+        labels = ["endpoint", "status"]
         self._seconds = Histogram("stillhouse_request_seconds", "Time to a response.", labels, registry=registry)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -45,8 +45,8 @@ class RequestTimer:
 
         async def timed(message: Message) -> None:
             if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "path", "other")  # never the raw path: labels must stay few
-                self._seconds.labels(route, message["status"]).observe(time.monotonic() - start)
+                endpoint = getattr(scope.get("endpoint"), "__name__", "none")  # never the path: labels must stay few
+                self._seconds.labels(endpoint, message["status"]).observe(time.monotonic() - start)
             await send(message)
 
         await self._app(scope, receive, timed)

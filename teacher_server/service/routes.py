@@ -78,7 +78,7 @@ def job_routes(store: Store, queue: JobQueue) -> APIRouter:
     router = APIRouter(tags=["jobs"])
 
     @router.put(
-        "/corpora", openapi_extra={"requestBody": {"required": True, "content": {"application/x-ndjson": _BYTES}}}
+        "/corpora", openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": _BYTES}}}
     )
     async def upload_corpus(request: Request) -> schemas.StoredCorpus:
         """Store a corpus of any size: one {"source", "target"} object a line, as `logit-cache corpus --json` prints."""
