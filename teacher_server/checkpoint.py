@@ -1,6 +1,7 @@
 """All that is known about a teacher without loading its weights."""
 
 import json
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from teacher_server.options import TeacherIdentity
 MAX_CONTEXT = 16384  # vLLM reserves memory for the longest sequence, and Llama 3.2 allows 131,072
 _WEIGHT_FILES = ("*.safetensors",)
 # Llama's chat template would otherwise put today's date in the prompt, and a resumed cache would differ.
-_PINNED_DATE = "26 Jul 2024"
+_PINNED_DATE = datetime(2024, 7, 26)
 
 
 class Checkpoint:
@@ -85,7 +86,8 @@ class Checkpoint:
                 f"{self.name} has no chat template, which this prompt needs. Use an instruction-tuned teacher, "
                 "--prompt target-only, or a plain template file."
             )
-        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, date_string=_PINNED_DATE))
+        today = {"date_string": "26 Jul 2024", "strftime_now": _PINNED_DATE.strftime}
+        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **today))
 
     def weights_folder(self) -> Path:
         folder = model_folder(self.name, None if self._is_local else self.revision, _WEIGHT_FILES)

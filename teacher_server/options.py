@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cache_tools.cache.manifest import Settings
+from cache_tools.console import log
 from cache_tools.errors import UserError
 from teacher_server.templates import BUILT_IN, Template
 
@@ -123,4 +124,6 @@ def read_prompt(prompt: str) -> str:
         text = Path(prompt).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise UserError(f"--prompt {prompt} is not {', '.join(BUILT_IN)} or a UTF-8 file: {error}") from None
+    if " {target}" in text:
+        log.warning("%s has a space before {target}, which becomes a token of its own. A newline works better.", prompt)
     return Template.parse(text).text

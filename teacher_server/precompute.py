@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from cache_tools.cache.records import Ledger
 from cache_tools.cache.tail import Positions, concatenate
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped, batched
 from cache_tools.corpus.reader import seeded_sample
-from cache_tools.errors import UserError
+from cache_tools.errors import UserError, refuse_changes
 from teacher_server.basis import fit_tail
 from teacher_server.engines.interface import Engine
 from teacher_server.head import TailCoder, compress
@@ -47,6 +48,10 @@ class Precompute:
             raise UserError(f"Every pair of {corpus.name} is too long. Skipped {self.skipped.describe(5)[0]}")
         self._plan = Plan.for_lengths(np.asarray(lengths))
         self._positions = int(self._plan.block_positions.sum())
+        if self._ledger:  # a newer Stillhouse or transformers could render or plan the same settings differently
+            stored, planned = asdict(self._ledger.manifest), asdict(self._manifest())
+            del planned["settings"], planned["licence"]
+            refuse_changes(out, stored, planned, "Continue it with the versions that began it, or use a new --out.")
         self._fit_pairs = seeded_sample(len(lengths), -(-FIT_POSITIONS * len(lengths) // self._positions), "basis")
         self._fit_states: dict[int, Tensor] = {}  # kept from the fit, so that no pair goes through the teacher twice
         self._done = self.shards_written = 0

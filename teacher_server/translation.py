@@ -14,8 +14,11 @@ from teacher_server.engines.interface import Engine, Sampling
 from teacher_server.prompts import Prompter
 from teacher_server.teacher import Teacher
 
-_INTRODUCTION = re.compile(r"^.*?\btranslat(?:ion|es|ed)\b.*?(?::|\b(?:is|to)(?= [\"“]))\s*", re.IGNORECASE)
-_QUOTES = '"“”„«»'
+_INTRODUCTION = re.compile(
+    r"^(?:here is |here's |the )(?:\w+ ){0,2}translation\b.*?(?::(?:\s+|$)|\bis (?=[\"“]))|^translation:\s*",
+    re.IGNORECASE,
+)
+_QUOTES = '"“”„«»「」'
 
 
 def translate_sentences(
@@ -61,9 +64,14 @@ def extract(reply: str, source: str, closing: str) -> str:
     """The first line of a reply, without an introduction or quotes that the source does not have."""
     line = next(iter(reply.strip().splitlines()), "")
     if mark := closing.strip()[:1]:
-        # The prompt opened a quotation. The sentence's own marks come first, and the next one closes it.
-        own = sum(map(source.count, _QUOTES)) if mark in _QUOTES else source.count(mark)
-        return mark.join(line.split(mark)[: min(own + 1, max(line.count(mark), 1))]).strip()
+        # The prompt opened a quotation. It ends at the first mark that closes none of the sentence's own.
+        depth = 1
+        for at in (at for at, character in enumerate(line) if character == mark):
+            opens = line[at - 1 : at] in ("", " ", "(", "：", ":") and line[at + 1 : at + 2].strip()
+            depth += 1 if opens else -1
+            if not depth:
+                return line[:at].strip()
+        return line
     if not any(sign in source for sign in ":：" + _QUOTES):
         line = _INTRODUCTION.sub("", line)
         if len(line) > 1 and line[0] in _QUOTES and line.rstrip(".")[-1] in _QUOTES:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from cache_tools import UserError, open_cache
 from cache_tools.corpus.pairs import Pair
@@ -192,3 +193,14 @@ def test_a_pair_past_the_context_is_skipped_and_listed(teacher, tmp_path, caplog
     corpus = write_tsv(tmp_path / "p.tsv", [SAMPLE_PAIRS[0], ("§ " * 600, "Long."), SAMPLE_PAIRS[1]])
     assert [pair.line for pair in open_cache(precompute(teacher, tmp_path / "c", corpus=corpus))] == [1, 3]
     assert "context of 1024 tokens): line 2" in caplog.text
+
+
+@pytest.mark.parametrize(("fault", "message"), [("incomplete", "such as lm_head.weight"), ("cut", "cannot be loaded")])
+def test_broken_weights_are_refused(teacher, tmp_path, fault, message):
+    path = shutil.copytree(teacher, tmp_path / "model") / "model.safetensors"
+    if fault == "cut":
+        path.write_bytes(path.read_bytes()[:-100])
+    else:
+        save_file({name: tensor.clone() for name, tensor in load_file(path).items() if "lm_head" not in name}, path)
+    with pytest.raises(UserError, match=message):
+        precompute(path.parent, tmp_path / "c")

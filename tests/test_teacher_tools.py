@@ -24,6 +24,9 @@ def test_a_real_teacher_gives_just_the_translation():
     [
         ('A dog." It means that', "Ein Hund.", '"', "A dog."),
         ('He said "yes"."\n', "Er sagte „ja“.", '"', 'He said "yes".'),
+        ('He reads "Faust" in the park."', "Er liest Faust im Park.", '"', 'He reads "Faust" in the park.'),
+        ('He said "hi" to me.', "Er sagte „hi“ zu mir.", '"', 'He said "hi" to me.'),
+        ("It was translated at 10:30.", "Es wurde um halb elf übersetzt.", "", "It was translated at 10:30."),
         ("No closing mark\nMore", "Ohne", '"', "No closing mark"),
         ('The translation of the text is: "A dog."', "Ein Hund.", "", "A dog."),
         ("Here is the translation:\n", "Ein Hund.", "", ""),

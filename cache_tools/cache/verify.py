@@ -1,8 +1,10 @@
 """A cache's state on disk: a quick summary from its records, or a check of every byte."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from cache_tools.cache.manifest import FORMAT_VERSION
@@ -55,10 +57,19 @@ def summarise(ledger: Ledger) -> dict[str, Any]:
         "positions": manifest.positions,
         "shards": manifest.shards,
         "shards_done": len(sizes),
-        "bytes": sum(path.stat().st_size for path in ledger.root.rglob("*") if path.is_file()),
+        "bytes": _bytes_under(ledger.root),
         "bytes_per_position": sum(sizes) / manifest.positions if complete else None,
         **asdict(manifest.settings),
         "licence": manifest.licence,
         "vocabulary_size": manifest.vocabulary_size,
         "rendered_prompt": manifest.rendered_prompt,
     }
+
+
+def _bytes_under(root: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(root):
+        for name in names:
+            with suppress(FileNotFoundError):  # a running precompute renames its files
+                total += Path(folder, name).stat().st_size
+    return total

@@ -13,7 +13,8 @@ _ROLES = (
     {"source", "src", "original", "input"},
     {"target", "tgt", "trg", "translation", "translated", "reference", "output"},
 )
-_FILLER = re.compile(r"^(?:text|sentence|segment|translation)[ _.-]+|[ _.-]+(?:text|sentence|segment|translation)s?$")
+_KIND = "(?:text|sentence|segment|translation|word)s?"
+_FILLER = re.compile(rf"^{_KIND}[ _.-]+|(?:[ _./-]+{_KIND})+$| ?\([^()]*\)$")
 _NOT_A_SENTENCE = re.compile(r"[-+]?[\d.,:/ %e-]+|\[.*\]|(?:https?://|www\.)\S+|url\d*|CC-BY .*|[A-Za-z]+[-_]?\d+")
 
 
@@ -71,7 +72,15 @@ class Wanted:
         # Most three-letter words are the code of some language, so those count only beside a wanted one.
         code = re.compile(r"[a-z]{2,3}([-_]\w+)?" if wanted else r"[a-z]{2}([-_]\w+)?")
         codes = {label if code.fullmatch(label) and parse_language(label) else code_of_name(label) for label in labels}
-        return len(codes - {None}) >= 2
+        # Many words are also the name of some language, so a name alone counts only for the widely used ones.
+        named = any(len(code_of_name(label) or "") == 2 for label in labels)
+        autonyms = {own_name(language).casefold() for language in (self.source_lang, self.target_lang)}
+        return len(codes - {None}) >= 2 or named or not autonyms.isdisjoint(labels)
+
+    def names_a_side(self, header: Sequence[str]) -> bool:
+        """Whether the sides were given by option or by language, and not just as "source" and "target"."""
+        labels = [_FILLER.sub("", name.strip().casefold()) for name in header]
+        return bool(self.columns or _columns_in(self.source_lang, labels))
 
     def absent_from(self, header: Sequence[str]) -> str:
         sought = self.columns or (self.source_lang, self.target_lang)

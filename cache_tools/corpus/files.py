@@ -33,8 +33,12 @@ class CorpusFile:
             with smart_open.open(self.location, "rb", compression=self.compression or "disable") as stream:
                 yield stream
         except Exception as error:
+            from urllib3.exceptions import HTTPError
+
             # Each decompressor has an error type of its own, and zstd's module moves between Python versions.
-            unreadable = OSError | EOFError | NotImplementedError | lzma.LZMAError | zlib.error
+            unreadable = (
+                OSError | EOFError | NotImplementedError | ImportError | HTTPError | lzma.LZMAError | zlib.error
+            )
             if not isinstance(error, unreadable) and type(error).__name__ != "ZstdError":
                 raise
             cause = getattr(error, "strerror", None) or str(error)

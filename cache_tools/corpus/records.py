@@ -61,7 +61,14 @@ def _list_of_records(file: CorpusFile) -> str | None:
 
 
 def _json_items(file: CorpusFile, prefix: str) -> Numbered:
-    return enumerate(ijson.items(_json_events(file), prefix), 1)
+    def events() -> Iterator[tuple[str, str, Any]]:
+        for event in _json_events(file):
+            if event[1] == "start_map" and event[0].endswith(".item") and not event[0].startswith(prefix):
+                lists = " and ".join(name.removesuffix(".item") for name in (prefix, event[0]))
+                raise UserError(f"{file.name} has lists of records under both {lists}. Save one of them as a file.")
+            yield event
+
+    return enumerate(ijson.items(events(), prefix), 1)
 
 
 def _parquet_rows(file: CorpusFile) -> Numbered:
@@ -85,9 +92,12 @@ def _fields(record: Any) -> dict[str, Any]:
     """A record's values by name, with one level of nesting opened. A list's are named by number."""
     if isinstance(record, list):
         return {str(number): value for number, value in enumerate(record, 1)}
-    fields: dict[str, Any] = {}
-    for key, value in record.items():
-        fields |= value if isinstance(value, dict) else {key: value}
+    nested = {key: value for key, value in record.items() if isinstance(value, dict)}
+    fields = {key: value for key, value in record.items() if key not in nested}
+    for key, inner in nested.items():
+        # Of several nested objects, only Hugging Face's `translation` is known to hold the sentences.
+        is_bare = key == "translation" or (len(nested) == 1 and fields.keys().isdisjoint(inner))
+        fields |= inner if is_bare else {f"{key}.{name}": value for name, value in inner.items()}
     return fields
 
 
@@ -98,7 +108,7 @@ def _pairs(file: CorpusFile, records: Iterable[tuple[int, Any]], wanted: Wanted)
         if not isinstance(record, dict | list):
             raise file.error(number, f"found {type(record).__name__}. Expected a record with both sides")
         fields = _fields(record)
-        if not keys or any(key not in fields for key in keys):
+        if not keys or (not wanted.numbers and any(key not in fields for key in keys)):
             keys = _side_keys(file, number, list(fields), wanted) or keys
         if not keys:
             unmatched.append((number, list(fields)))

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+from cache_tools.console import log
 from cache_tools.corpus.columns import HOW_TO_CHOOSE, AmbiguousColumnsError, Wanted, sentence_columns
 from cache_tools.corpus.files import MAX_RECORD_BYTES, CorpusFile
 from cache_tools.corpus.pairs import Pair
@@ -20,6 +21,7 @@ _TSV_CELL = re.compile(rf"({_QUOTED.pattern}(?=\t)|[^\t]*)\t")
 
 
 def read_table(file: CorpusFile, wanted: Wanted) -> Iterator[Pair]:
+    csv.field_size_limit(_HEAD_LINES * MAX_RECORD_BYTES)  # `_csv_rows` has the real limit
     lines = file.lines()
     head_lines = list(islice(lines, _HEAD_LINES))
     delimiter = _delimiter(file, head_lines, wanted) if file.plain_name.suffix == ".csv" else "\t"
@@ -32,13 +34,15 @@ def read_table(file: CorpusFile, wanted: Wanted) -> Iterator[Pair]:
     if not filled:
         return
     header, (source, target), width = _layout(file, filled, wanted)
+    usual = max(width, Counter(len(cells) for _, cells in filled).most_common(1)[0][0])
     for line, cells in chain(head, rows):
         if header and (line <= header[0] or cells == header[1]):  # files that were joined repeat their header
             continue
-        if _width(cells) > width:
+        # A stray separator can also push text into a last column that was empty.
+        if _width(cells) > width or (len(cells) > usual and _width(cells) == width > max(source, target) + 1):
             raise file.error(
                 line,
-                f"{_width(cells)} columns where the table has {width}. If a sentence holds {delimiter!r}, "
+                f"{len(cells)} columns where the table has {width}. If a sentence holds {delimiter!r}, "
                 "put it in quotes or use two line-aligned files",
             )
         yield Pair(line, *(cells[at] if at < len(cells) else "" for at in (source, target)))
@@ -70,6 +74,10 @@ def _layout(file: CorpusFile, rows: Sequence[Row], wanted: Wanted) -> tuple[Row 
             raise file.error(line, str(error)) from None
         # Below two rows that have both sides, "source" and "target" are just another pair of words.
         if sides and sum(max(sides) < _width(row) and all(row[at].strip() for at in sides) for row in above) < 2:
+            if not wanted.names_a_side(cells):
+                _refuse_reversed_name(file, line, wanted)
+            if any(_width(row) > 1 for row in above):
+                log.warning("%s: line %d is the header, so the lines above it are not read as pairs", file.name, line)
             return (line, cells), sides, max(_width(cells), max(sides) + 1)
         above.append(cells)
 
@@ -92,7 +100,9 @@ def _layout(file: CorpusFile, rows: Sequence[Row], wanted: Wanted) -> tuple[Row 
 def _refuse_reversed_name(file: CorpusFile, line: int, wanted: Wanted) -> None:
     for first, second in re.findall(r"(?<![a-z])(?=([a-z]{2,3})[-_]([a-z]{2,3})(?![a-z]))", file.plain_name.stem):
         if first != second and all(map(matching_codes, (wanted.target_lang, wanted.source_lang), ([first], [second]))):
-            raise file.error(line, f"no header, and the name puts {first} before {second}. {HOW_TO_CHOOSE}")
+            raise file.error(
+                line, f"no header names the languages, and the name puts {first} before {second}. {HOW_TO_CHOOSE}"
+            )
 
 
 def _tsv_rows(lines: Iterable[str], head: Sequence[str]) -> Iterator[Row]:
@@ -141,7 +151,7 @@ def _csv_rows(file: CorpusFile, lines: Iterable[str], delimiter: str) -> Iterato
     try:
         for cells in reader:
             parts = delimiter.join(cells).split("\n")
-            if len(cells) <= 2 and len(parts) > 1 and all(part.count(delimiter) == 1 for part in parts):
+            if len(parts) > 1 and {part.count(delimiter) for part in parts} == {max(len(cells), 2) - 1}:
                 raise csv.Error(
                     f"it runs on to line {reader.line_num}, over what look like whole rows; if not, use JSON"
                 )

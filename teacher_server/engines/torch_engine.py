@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 
 from cache_tools.compute.device import choose_device, choose_dtype, float32_logits
 from cache_tools.errors import UserError
+from cache_tools.hub import load_pretrained
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.interface import Example, Sampling
 from teacher_server.engines.packed import PackedForward, can_pack
@@ -33,9 +34,7 @@ class TorchEngine:
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: EngineOptions) -> Self:
         device = choose_device(options.device)
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            checkpoint.weights_folder(), dtype=choose_dtype(options.dtype, device), trust_remote_code=False
-        )
+        model = load_pretrained(AutoModelForCausalLM, checkpoint.weights_folder(), choose_dtype(options.dtype, device))
         return cls(model.to(device))
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
@@ -54,7 +53,6 @@ class TorchEngine:
         generated = self._model.generate(
             ids.clamp(min=0),
             attention_mask=(ids >= 0).long(),
-            min_new_tokens=1,
             max_new_tokens=sampling.max_tokens,
             eos_token_id=sampling.stop_ids,
             pad_token_id=sampling.stop_ids[0],

@@ -75,7 +75,7 @@ class VllmEngine:
     def generate(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
         from vllm import SamplingParams
 
-        shared = {"temperature": sampling.temperature, "max_tokens": sampling.max_tokens, "min_tokens": 1}
+        shared = {"temperature": sampling.temperature, "max_tokens": sampling.max_tokens}
         parameters = [
             SamplingParams(**shared, stop_token_ids=sampling.stop_ids, seed=sampling.seed + at, detokenize=False)
             for at in range(len(prompts))

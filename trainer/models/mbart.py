@@ -20,7 +20,7 @@ from cache_tools.cache.reader import Cache
 from cache_tools.console import format_bytes, log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from cache_tools.hub import model_folder
+from cache_tools.hub import load_pretrained, model_folder
 from trainer.config import RunConfig
 from trainer.data.sources import Direction, Source
 from trainer.distill.aligned_tokens import AlignedTokens
@@ -90,7 +90,7 @@ class Mbart:
                 break
         else:
             raise UserError(f"{self._name} has no weights. Expected model.safetensors or pytorch_model.bin.")
-        loaded = MBartForConditionalGeneration.from_pretrained(self._folder, dtype=torch.float32, weights_only=True)
+        loaded = load_pretrained(MBartForConditionalGeneration, self._folder, torch.float32)
         weights, rows = loaded.state_dict(), self.vocabulary.rows
         own = {
             "target_embedding.weight": weights[_TIED[0]][rows],
