@@ -2,7 +2,7 @@
 x-cpu: &cpu
   args:
     BASE_IMAGE: python:3.11.7-slim-bookworm
-    PIP_OPTIONS: --constraint constraints.txt --extra-index-url https://download.pytorch.org/whl/cpu
+    PIP_ARGUMENTS: . --constraint constraints.txt --extra-index-url https://download.pytorch.org/whl/cpu
 
 services:
   teacher:

@@ -82,7 +82,7 @@ services:
       - |
         trap true TERM INT # outlive a stop, while the trainer saves
         nmt train /config/student.yaml "cache=$$CACHE" "out=$$RUN" $$OPTIONS
-        nmt export "$$RUN" "$$RUN-export"
+        nmt export --overwrite "$$RUN" "$$RUN-export"
     environment:
       <<: *job
       HF_HOME: /models

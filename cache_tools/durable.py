@@ -29,22 +29,29 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
+def scratch_folder(near: Path) -> Iterator[Path]:
+    """An empty, hidden folder beside `near`. If a kill leaves it behind, its next use removes it."""
+    folder = near.with_name(f".{near.name}{PARTIAL_SUFFIX}")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder to fill. `path` is at any moment the old folder, absent, or the whole new one."""
-    scratch, old = (path.with_name(f".{path.name}-{age}{PARTIAL_SUFFIX}") for age in ("new", "old"))
-    try:
-        for leftover in (scratch, old):
-            shutil.rmtree(leftover, ignore_errors=True)
-        scratch.mkdir(parents=True)
-        yield scratch
-        for written in scratch.rglob("*"):
+    with scratch_folder(path) as scratch:
+        new = scratch / "new"
+        new.mkdir()
+        yield new
+        for written in new.rglob("*"):
             flush(written)
         if path.exists():
-            path.rename(old)
-        scratch.rename(path)
-    finally:
-        for leftover in (scratch, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+            path.rename(scratch / "old")
+        new.rename(path)
 
 
 def write_json(path: Path, content: object) -> None:

@@ -1,7 +1,7 @@
 # One image for all three services. On vLLM's image, vLLM's own pins decide the versions of torch and transformers.
 ARG BASE_IMAGE=vllm/vllm-openai:v0.36.0
 FROM ${BASE_IMAGE}
-ARG PIP_OPTIONS=""
+ARG PIP_ARGUMENTS=".[cuda]"
 
 USER root
 WORKDIR /opt/stillhouse
@@ -9,7 +9,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY cache_tools cache_tools
 COPY teacher_server teacher_server
 COPY trainer trainer
-RUN python3 -m pip install --no-cache-dir ${PIP_OPTIONS} .
+RUN python3 -m pip install --no-cache-dir ${PIP_ARGUMENTS}
 COPY examples/student.yaml /config/student.yaml
 
 # A new named volume takes its owner from the folder that it is mounted on.

@@ -227,11 +227,16 @@ def test_the_pivot_recipe_end_to_end(mbart50, cache, tmp_path, caplog):
     caplog.clear()
     pivot(out, *settings)
     assert tree(out / "model") == finished and "Stage 1:" not in caplog.text
+    assert pivot(out, *settings, "max_updates=11", "patience=9")["stage2"]["updates"] == 11
     with pytest.raises(UserError, match="max_updates was 150"):
         pivot(out, *settings, "stage1.max_updates=160")
 
     reused = pivot(tmp_path / "reused", f"model={out}/stage1/model", f"direct={direct}")
     assert "stage1" not in reused and reused["scores"]["valid"]["bleu"] == pytest.approx(100)
+    assert "Teacher: `teacher" in (tmp_path / "reused" / "model" / "README.md").read_text()
+    russian = write_tsv(tmp_path / "ru.tsv", [(source, "Собака бежит.") for source, _ in SAMPLE_PAIRS[:9]])
+    with pytest.raises(UserError, match="cannot spell"):
+        pivot(tmp_path / "russian", f"model={out}/stage1/model", f"direct={russian}", "target_lang=ru")
     alone = pivot(tmp_path / "alone", f"model={out}/stage1/model", *settings[1:3], f"test={direct}", "max_updates=1")
     assert "stage2" not in alone and alone["scores"] == alone["zero_shot"] and "test" in alone["scores"]
 

@@ -127,6 +127,9 @@ def test_the_export_equals_the_trained_model_and_needs_no_stillhouse(learned, tm
     assert printed.stdout == run("nmt", "translate", learned, stdin="\n".join(sentences).encode())
 
     run("nmt", "export", learned, tmp_path / "export")
+    (tmp_path / "export" / "README.md").write_text("edited")
+    with pytest.raises(UserError, match="--overwrite"):
+        run("nmt", "export", learned, tmp_path / "export")
     (tmp_path / "export" / "notes.txt").write_text("mine")
     with pytest.raises(UserError, match="left alone"):
         run("nmt", "export", learned, tmp_path / "export")
@@ -193,7 +196,7 @@ def test_distilling_moves_the_student_towards_the_teacher(cache, tmp_path):
 
 
 def test_more_epochs_continue_a_run_and_other_changes_are_refused(cache, tmp_path):
-    settings = (f"cache={cache}", "validate_every=3", "batch_sentences=18")
+    settings = (f"cache={cache}", "validate_every=2", "keep_checkpoints=1", "batch_sentences=18")
     train(tmp_path / "straight", *settings, "epochs=2")
     first = train(tmp_path / "run", *settings, "epochs=1")
     before = tree(tmp_path / "run" / "checkpoints")
@@ -203,9 +206,13 @@ def test_more_epochs_continue_a_run_and_other_changes_are_refused(cache, tmp_pat
             train(tmp_path / "run", *settings, "epochs=2", change)
     assert tree(tmp_path / "run" / "checkpoints") == before
     train(tmp_path / "run", *settings, "epochs=2", f"cache={shutil.copytree(cache, tmp_path / 'moved.zarr')}")
+    assert (tmp_path / "run" / "metrics.jsonl").read_text() == (tmp_path / "straight" / "metrics.jsonl").read_text()
     assert tree(tmp_path / "run" / "model") == tree(tmp_path / "straight" / "model")
     with pytest.raises(UserError, match="epochs"):
         train(tmp_path / "run", *settings, "epochs=1")
+    shutil.rmtree(tmp_path / "run" / "checkpoints")
+    with pytest.raises(UserError, match="checkpoints are gone"):
+        train(tmp_path / "run", *settings, "epochs=3")
 
 
 def test_early_stopping_on_loss(cache, tmp_path):

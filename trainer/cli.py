@@ -94,11 +94,15 @@ def evaluate(
 
 
 @app.command()
-def export(run: RunArgument, out: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
+def export(
+    run: RunArgument,
+    out: Annotated[Path, typer.Argument(help="A new folder.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
+) -> None:
     """Write a run's model, tokenizers and model card to a folder that is usable without Stillhouse."""
     from trainer.inference.export import export_run
 
-    export_run(run, out)
+    export_run(run, out, overwrite)
     print(f"Exported to {out}. Its README.md shows how to use it.")
 
 

@@ -23,11 +23,6 @@ Layout = Literal["paper", "mbart-25", "mbart-50"]
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    def with_defaults(self, defaults: dict[str, Any]) -> Self:
-        return self.model_copy(
-            update={key: value for key, value in defaults.items() if key not in self.model_fields_set}
-        )
-
 
 class Data(Section):
     """One cache or corpus. A bare folder is a cache, and one or two bare files are a corpus."""
@@ -67,7 +62,7 @@ class Distill(Section):
 
 
 class Training(Section):
-    epochs: PositiveInt = 50
+    epochs: PositiveInt | None = None
     max_updates: PositiveInt | None = None
     batch_tokens: PositiveInt = 4096
     batch_sentences: PositiveInt | None = None
@@ -88,6 +83,13 @@ class Training(Section):
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     gradient_checkpointing: bool = False
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        """A budget that the user gave, in either unit, is not cut short by a default in the other."""
+        overruled = ("epochs", "max_updates") if self.epochs or self.max_updates else ()
+        update = {key: value for key, value in defaults.items() if key not in {*self.model_fields_set, *overruled}}
+        budget = {key: defaults[key] for key in ("epochs", "max_updates") if key in defaults and not overruled}
+        return self.model_copy(update=update | budget)
 
 
 class RunConfig(Training):

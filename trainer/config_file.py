@@ -1,5 +1,6 @@
 """A config from its YAML file and the command line's key=value overrides."""
 
+import os
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -42,7 +43,9 @@ def _parse(text: str | bytes, name: str) -> Any:
     def with_special_values(node: Any) -> Any:
         if isinstance(node, dict):
             return {key: with_special_values(value) for key, value in node.items()}
-        return list(map(with_special_values, node)) if isinstance(node, list) else _SPECIAL_VALUES.get(node, node)
+        if isinstance(node, list):
+            return list(map(with_special_values, node))
+        return _SPECIAL_VALUES.get(node, os.path.expanduser(node) if node else None)
 
     try:
         return with_special_values(yaml.load(text, yaml.BaseLoader))

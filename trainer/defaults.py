@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from trainer.provenance import Provenance
+
 
 def student_size(pairs: int) -> str:
     return "tiny" if pairs < 20_000 else "small" if pairs < 150_000 else "base"
@@ -15,16 +17,19 @@ def student_defaults(size: str, pairs: int) -> dict[str, Any]:
         "base": {"learning_rate": 7e-4, "warmup": 4000, "dropout": 0.3, "epochs": 50},
     }
     return by_size[size] | {
-        "model": size,
         "source_pieces": 16_000 if size == "base" else _clamp(pairs // 2, 1000, 8000),
         "batch_tokens": _clamp(int(12 * pairs**0.5), 256, 8192),
     }
 
 
-def mbart_defaults(languages: set[str]) -> dict[str, Any]:
-    """The pivot paper's. It does not give a batch size; this one fits mBART-large on a 24 GB GPU."""
+def mbart_checkpoint(languages: set[str]) -> str:
+    return "facebook/mbart-large-50" if "mn" in languages else "facebook/mbart-large-cc25"
+
+
+def mbart_defaults(model: str) -> dict[str, Any]:
+    """The pivot paper's. It does not give a batch size; this one is meant to fit mBART-large on a 24 GB GPU."""
     return {
-        "model": "facebook/mbart-large-50" if "mn" in languages else "facebook/mbart-large-cc25",
+        "layout": Provenance.of_checkpoint(model).layout,
         "learning_rate": 1e-5,
         "decay": "none",
         "dropout": 0.1,

@@ -1,7 +1,6 @@
 """`nmt pivot`: mBART on A→English and English→B, then on A→B."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from cache_tools import durable
@@ -10,12 +9,13 @@ from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import refuse_changes
 from cache_tools.languages import base_code, standard_code
 from trainer import defaults
-from trainer.config import PivotConfig, Stage1, Training
+from trainer.config import PivotConfig, Training
 from trainer.data.held_out import last_pairs, report_overlap
 from trainer.data.sources import Direction, Source
 from trainer.models.mbart import Mbart
+from trainer.provenance import Provenance
 from trainer.run_folder import RunFolder, read_json
-from trainer.session import HeldOut, Provenance, Session, budget_of, claimed, open_held_out, public_name
+from trainer.session import HeldOut, Session, budget_of, claimed, open_held_out
 from trainer.training.checkpoints import load_tensors
 from trainer.training.loop import WEIGHTS
 
@@ -24,7 +24,7 @@ _STAGE1_UPDATES = 20_000
 
 def pivot(config: PivotConfig) -> dict[str, Any]:
     RunFolder(config.out).refuse_foreign()
-    config = _with_defaults(config)
+    config, stage1_keys = _with_defaults(config), config.stage1.model_fields_set
     source, english, target = map(standard_code, (config.source_lang, config.pivot_lang, config.target_lang))
     direction = Direction(source, target)
     tasks = {  # the training data, its validation data, and their direction
@@ -53,12 +53,12 @@ def pivot(config: PivotConfig) -> dict[str, Any]:
         )
 
         languages = [source, target, *([english] if config.to_pivot else [])]
-        session = Session(config, Mbart(config, list(sources.values()), languages), public_name(config.model))
+        session = Session(config, Mbart(config, list(sources.values()), languages))
         result = {"budget": budget_of(config), "overlap": overlap, "zero_shot": {}}
         direct = sources.pop("direct", None)
         if sources:
             by_direction = {sources[name].direction: valid[name] for name in sources}
-            result |= _stage1(session, config, list(sources.values()), by_direction, direction, held_out)
+            result |= _stage1(session, config, list(sources.values()), by_direction, direction, held_out, stage1_keys)
         if direct:
             log.info("Stage 2: %s", direction)
             result["stage2"] = session.train([direct], {direction: held_out["valid"]}, config, run.path / "stage2")
@@ -74,22 +74,27 @@ def _stage1(
     valid: Mapping[Direction, Sequence[Pair]],
     direction: Direction,
     held_out: HeldOut,
+    own_keys: set[str],
 ) -> dict[str, Any]:
-    """Leaves the stage's weights in the session's model, and its zero-shot model in stage1/model."""
+    """Leaves the stage's weights in the session's model, and its zero-shot model in stage1/model.
+
+    `own_keys` are the settings that the user gave under stage1.
+    """
     folder, budget = config.out / "stage1", budget_of(config.stage1)
     finished = read_json(folder / "result.json") if (folder / "result.json").exists() else None
     if finished and any(config.out.glob("stage2/checkpoints/*")):
-        remedy = "Stage 2 has begun, so stage 1's budget is fixed: give it under stage1 as it was, or use a new out."
-        refuse_changes(folder, finished["budget"], budget, remedy)
+        remedy = "Stage 2 has begun, so stage 1 is over. Give it its earlier budget, or use a new out."
+        refuse_changes(folder, finished["budget"], {key: budget[key] for key in budget.keys() & own_keys}, remedy)
+        budget = finished["budget"]
     if finished and finished["budget"] == budget:
         session.model.load_state_dict(load_tensors(folder / WEIGHTS)[0])
-        session.provenance = Provenance(**finished["provenance"])
+        session.provenance = Provenance.of_checkpoint(folder / "model")
     else:
         log.info("Stage 1: %s", " and ".join(map(str, valid)))
         (folder / "result.json").unlink(missing_ok=True)
         summary = session.train(sources, valid, config.stage1, folder, config.stage1.temperature)
         scores = session.publish(folder, direction, held_out)
-        finished = {"budget": budget, "training": summary, "scores": scores, "provenance": asdict(session.provenance)}
+        finished = {"budget": budget, "training": summary, "scores": scores}
         durable.write_json(folder / "result.json", finished)
     for name, score in finished["scores"].items():
         log.info("Zero-shot %s on %s: BLEU %.2f", direction, name, score["bleu"])
@@ -98,13 +103,9 @@ def _stage1(
 
 def _with_defaults(config: PivotConfig) -> PivotConfig:
     """Stage 1 takes what it does not set from the top level, which is stage 2's."""
-    chosen = defaults.mbart_defaults({base_code(config.source_lang), base_code(config.target_lang)})
-    budgets = {"epochs", "max_updates"}
-    own_budget, shared_budget = (budgets & section.model_fields_set for section in (config.stage1, config))
-    model = chosen["model"] if config.model == "auto" else config.model
-    config = config.with_defaults(chosen | {"bleu_tokenizer": "char"})
-    inherited = {key: getattr(config, key) for key in Training.model_fields}
-    if own_budget or not shared_budget:
-        inherited |= {"epochs": chosen["epochs"], "max_updates": None if own_budget else _STAGE1_UPDATES}
-    stage1: Stage1 = config.stage1.with_defaults(inherited)
+    languages = {base_code(config.source_lang), base_code(config.target_lang)}
+    model = defaults.mbart_checkpoint(languages) if config.model == "auto" else config.model
+    budget = {"epochs": config.epochs, "max_updates": config.max_updates or _STAGE1_UPDATES}
+    config = config.with_defaults(defaults.mbart_defaults(model) | {"bleu_tokenizer": "char"})
+    stage1 = config.stage1.with_defaults({key: getattr(config, key) for key in Training.model_fields} | budget)
     return config.model_copy(update={"model": model, "stage1": stage1})

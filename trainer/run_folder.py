@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,9 +89,7 @@ class RunFolder:
 
     def _start_over(self, settings: Mapping[str, Any]) -> None:
         """A run that stopped before its first checkpoint, perhaps on a bad setting, has nothing to protect."""
-        with durable.replacing_folder(self.vocabulary):
-            pass
-        self.vocabulary.rmdir()
+        shutil.rmtree(self.vocabulary, ignore_errors=True)
         durable.write_json(self._record, {"format_version": RUN_FORMAT_VERSION, "settings": settings})
 
     def result(self, budget: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ import torch
 import yaml
 
 from cache_tools import durable
-from cache_tools.cache.manifest import Manifest
 from cache_tools.compute.device import choose_device, reuse_freed_memory
 from cache_tools.console import log
 from cache_tools.corpus.files import CorpusFile
@@ -27,6 +25,7 @@ from trainer.inference.scoring import evaluate
 from trainer.inference.translator import Translator, TranslatorSettings
 from trainer.models.family import Family
 from trainer.models.transformer import Transformer
+from trainer.provenance import Provenance
 from trainer.run_folder import BUDGET_KEYS, RunFolder, flatten
 from trainer.training.loop import Loop, total_updates
 from trainer.training.updater import Updater
@@ -66,21 +65,14 @@ def _without_secrets(settings: Any) -> Any:
     return CorpusFile(settings).name if isinstance(settings, str) else settings
 
 
-@dataclass
-class Provenance:
-    """What training has found out so far that the published model needs."""
-
-    length_ratios: dict[str, float] = field(default_factory=dict)  # by direction
-    teachers: list[dict[str, str]] = field(default_factory=list)
-
-
 class Session:
-    def __init__(self, config: RunConfig, family: Family, base_model: str | None) -> None:
-        self._config, self._family, self._base_model = config, family, base_model
+    def __init__(self, config: RunConfig, family: Family) -> None:
+        self._config, self._family = config, family
         torch.manual_seed(config.seed)
         self.model: Transformer = family.new_model()
         self._max_tokens = min(config.max_tokens, self.model.shape.positions)
-        self.provenance = Provenance()
+        self.provenance = Provenance.of_checkpoint(config.model) if self.model.shape.is_mbart else Provenance()
+        self.provenance.layout, self.provenance.length_ratios = config.layout, {}
         log.info("The model has %s parameters", f"{sum(weight.numel() for weight in self.model.parameters()):,}")
 
     def train(
@@ -101,13 +93,15 @@ class Session:
             log.info("%s is seen %.3g times in %s updates", task.source.name, repeats, f"{updates:,}")
             self.provenance.length_ratios[str(task.direction)] = task.length_ratio
             if task.teacher:
-                self._note_teacher(task.teacher.cache.manifest)
+                self.provenance.add_teacher(task.teacher.cache.manifest)
         sets = {direction: ValidationSet(pairs, self._settings(direction)) for direction, pairs in valid.items()}
-        validator = Validator(self._family, sets, training.micro_batch_tokens)
+        validator = Validator(self._family, sets, training.micro_batch_tokens, folder)
         try:
             updater = Updater(self.model, training, choose_device(training.device))
             summary = Loop(updater, mixture, validator, training, folder).run()
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if "out of memory" not in str(error):  # in torch's words, and in CTranslate2's
+                raise
             remedy = "Lower micro_batch_tokens or set gradient_checkpointing=true, and run the same command again."
             raise UserError(f"The GPU ran out of memory. {remedy}") from None
         return summary | {"distilled": {task.source.name: task.distilled_share for task in tasks if task.teacher}}
@@ -127,24 +121,22 @@ class Session:
                 )
                 lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
                 durable.write_file(folder / f"{name}.jsonl", lines.encode())
-            card = model_card(direction, self._base_model, self.provenance.teachers, scores)
+            self.provenance.save(scratch)
+            card = model_card(direction, self.provenance, scores)
             (scratch / "README.md").write_text(card, encoding="utf-8")
         return scores
-
-    def _note_teacher(self, manifest: Manifest) -> None:
-        teacher = {"name": public_name(manifest.settings.teacher), "revision": manifest.settings.revision}
-        if (teacher := teacher | {"licence": manifest.licence}) not in self.provenance.teachers:
-            self.provenance.teachers.append(teacher)
 
     def _settings(self, direction: Direction) -> TranslatorSettings:
         # A zero-shot direction goes through every task that was trained.
         ratios = self.provenance.length_ratios
         ratio = ratios.get(str(direction)) or math.prod(ratios.values())
-        config = self._config
-        framing = self._family.framing(direction)
-        return TranslatorSettings(*direction, *framing, ratio, self._max_tokens, config.beam, config.bleu_tokenizer)
-
-
-def public_name(model: str) -> str:
-    """A model card is for others, who have no use for the path of a local folder."""
-    return Path(model).resolve().name if Path(model).is_absolute() or Path(model).exists() else model
+        config, framing = self._config, self._family.framing(direction)
+        return TranslatorSettings(
+            *direction,
+            *framing,
+            config.beam,
+            config.bleu_tokenizer,
+            ratio,
+            self._max_tokens,
+            self.model.shape.positions,
+        )

@@ -13,7 +13,7 @@ from trainer.models.family import Family
 from trainer.models.student import Student
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.run_folder import RunFolder
-from trainer.session import Session, budget_of, claimed, open_held_out, public_name
+from trainer.session import Session, budget_of, claimed, open_held_out
 
 
 def train(config: TrainConfig) -> dict[str, Any]:
@@ -43,8 +43,7 @@ def train(config: TrainConfig) -> dict[str, Any]:
             held_out = drawn | held_out
         overlap = report_overlap(held_out, sources)
 
-        is_student = config.model in STUDENT_SIZES
-        session = Session(config, _family(config, sources, run), None if is_student else public_name(config.model))
+        session = Session(config, _family(config, sources, run))
         training = session.train(sources, {direction: held_out["valid"]}, config, run.path)
         scores = session.publish(run.path, direction, held_out)
         result = {"budget": budget_of(config), "training": training, "overlap": overlap, "scores": scores}
@@ -55,7 +54,7 @@ def train(config: TrainConfig) -> dict[str, Any]:
 def _with_defaults(config: TrainConfig, sources: Sequence[Source]) -> TrainConfig:
     pairs = sum(source.size for source in sources)
     model = defaults.student_size(pairs) if config.model == "auto" else config.model
-    chosen = defaults.student_defaults(model, pairs) if model in STUDENT_SIZES else defaults.mbart_defaults(set())
+    chosen = defaults.student_defaults(model, pairs) if model in STUDENT_SIZES else defaults.mbart_defaults(model)
     if config.cache and config.distill.weight:
         chosen["label_smoothing"] = 0.0  # the teacher smooths, and better
     source_lang, target_lang = sources[0].direction

@@ -57,7 +57,7 @@ class Source:
             corpus = read_corpus(data.corpus, source_lang, target_lang, data.columns, data.limit, data.sample)
             corpus.skipped.warn(corpus.name)
             direction = Direction(standard_code(source_lang), standard_code(target_lang))
-            return cls(corpus.name, direction, corpus, f"corpus {corpus.digest}", data.weight)
+            return cls(corpus.name, direction, corpus, f"corpus {corpus.digest}, weight {data.weight}", data.weight)
 
         cache = open_cache(data.cache)
         require_whole(cache.ledger)

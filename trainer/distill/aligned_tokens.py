@@ -1,12 +1,12 @@
 """The teacher's distribution for a model with another tokenizer, compared where the two share a boundary.
 
-Where the teacher's token is the longer or the same, each teacher token backs the longest piece that begins it.
-Where it is the shorter, as it mostly is in Hindi or Mongolian, each teacher token backs all the pieces that it begins.
+Where the teacher's token is the longer or the same, each teacher token backs the piece that it starts with.
+Where it is the shorter, as it mostly is in Hindi or Mongolian, each teacher token backs all the pieces that start with it.
 The model's own probabilities then divide that mass, except that the gold token's goes to the gold piece. So a teacher
 that is certain of the gold text backs the gold piece alone. Every other position learns from its gold piece only.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -30,19 +30,17 @@ class AlignedTokens(TeacherMap):
 
     def __init__(self, cache: Cache, pieces: TextTokenizer, unpruned: TextTokenizer, eos_id: int) -> None:
         super().__init__(cache)
-        self._pieces, self._eos_id = pieces, eos_id
+        self._pieces = pieces
         self._pruned = pruned = len(pieces.names)
-        kept = {spelled: piece for piece, spelled in enumerate(pieces.token_bytes) if spelled}
-        piece_of = {spelled: kept.get(spelled, pruned) for spelled in unpruned.token_bytes if spelled}
         normalised = [self._normalise(spelled) for spelled in cache.tokenizer.token_bytes]
-        normalised += [b""] * (cache.manifest.vocabulary_size - len(normalised))
+        normalised += [""] * (cache.manifest.vocabulary_size - len(normalised))
 
         groups, leaders = [], []
-        for space in (b"", b" "):
-            tokens = [space + spelled.lstrip() if space and spelled else spelled for spelled in normalised]
-            first_pieces = np.array([_longest_prefix(spelled, piece_of, pruned) for spelled in tokens])
+        for at_start in (False, True):
+            texts = [f"▁{text.lstrip('▁')}" if at_start and text else text for text in normalised]
+            first_pieces = self._first_pieces(texts, unpruned)
             first_pieces[cache.manifest.eos_id] = eos_id
-            by_prefix, prefix_leaders = self._group_by_prefix(tokens, first_pieces)
+            by_prefix, prefix_leaders = self._group_by_prefix(first_pieces, at_start)
             groups += [first_pieces, by_prefix]
             leaders += [np.arange(pruned), prefix_leaders]
         # [modes, teacher's tokens] and [modes, pieces]
@@ -84,29 +82,32 @@ class AlignedTokens(TeacherMap):
         by_piece = by_group.div_(own_by_group.clamp_(min=1e-30)).gather(1, leaders).mul_(own_probs)
         return by_piece.scatter_(1, gold[:, None], gold_mass)
 
-    def _normalise(self, spelled: bytes) -> bytes:
-        """As SentencePiece would see a token in the middle of a sentence. Part of a character stays as it is."""
-        try:
-            text = spelled.decode()
-        except UnicodeDecodeError:
-            return spelled
+    def _normalise(self, spelled: bytes) -> str:
+        """As SentencePiece would see a token in the middle of a sentence, up to its last whole character."""
+        text = spelled.decode(errors="replace").partition("\ufffd")[0]
         if not (text.isascii() and text.isprintable()) and (normalizer := self._pieces.backend.normalizer):
-            text = normalizer.normalize_str(f"0{text}0")[1:-1].replace("▁", " ")
-        return text.encode()
+            text = normalizer.normalize_str(f"0{text}0")[1:-1]
+        return text.replace(" ", "▁")
 
-    def _group_by_prefix(self, tokens: Sequence[bytes], first_pieces: Array) -> tuple[Array, Array]:
-        """Each teacher token's group and each piece's leader, when pieces group under their longest teacher token."""
-        token_of = {spelled: token for token, spelled in enumerate(tokens) if spelled}
+    def _first_pieces(self, texts: Sequence[str], unpruned: TextTokenizer) -> Array:
+        """The piece that each text starts with. One that was pruned is not replaced by a fragment of itself."""
+        kept = {name: piece for piece, name in enumerate(self._pieces.names) if self._pieces.token_bytes[piece]}
+        segment = unpruned.backend.model.tokenize
+        return np.array([kept.get(segment(text)[0].value, self._pruned) if text else self._pruned for text in texts])
+
+    def _group_by_prefix(self, first_pieces: Array, at_start: bool) -> tuple[Array, Array]:
+        """Each teacher token's group and each piece's leader, when pieces group by the token that they start with."""
+        texts = [spelled.decode() for spelled in self._pieces.token_bytes]
+        if at_start:
+            texts = [text[1:] if text.startswith(" ") else "" for text in texts]
         leader_of: dict[int, int] = {}
         leaders = np.arange(self._pruned + 1)
-        for piece, spelled in enumerate(self._pieces.token_bytes):
-            if (token := _longest_prefix(spelled, token_of, -1)) >= 0:
-                leaders[piece] = leader_of.setdefault(token, piece)
-        fallbacks = leaders[first_pieces]
-        groups = [
-            leader_of.get(token_of.get(spelled, -1), other) for spelled, other in zip(tokens, fallbacks, strict=True)
-        ]
-        return np.array(groups), leaders[:-1]
+        for piece, tokens in enumerate(self.cache.tokenizer.encode(texts)):
+            if tokens:
+                leaders[piece] = leader_of.setdefault(tokens[0], piece)
+        groups = leaders[first_pieces]
+        groups[list(leader_of)] = list(leader_of.values())
+        return groups, leaders[:-1]
 
     def _piece_starts(self, target: str) -> list[int]:
         """Where each piece begins among the target's bytes, counting the space before it as its own."""
@@ -117,10 +118,3 @@ class AlignedTokens(TeacherMap):
             starts.append(offsets[start if previous == "▁" else previous_end])  # a bare ▁ borrows its neighbour's span
             previous, previous_end = piece, end
         return starts
-
-
-def _longest_prefix(spelled: bytes, table: Mapping[bytes, int], otherwise: int) -> int:
-    for size in range(len(spelled), 0, -1):
-        if spelled[:size] in table:
-            return table[spelled[:size]]
-    return otherwise

@@ -1,5 +1,6 @@
 """A run's model as a folder that needs nothing from Stillhouse, with its model card."""
 
+import filecmp
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ from cache_tools import durable
 from cache_tools.errors import UserError
 from cache_tools.languages import english_name
 from trainer.inference.translator import CTRANSLATE2_SUBFOLDER, SETTINGS
-from trainer.run_folder import finished_model
+from trainer.provenance import Provenance
+from trainer.run_folder import RunFolder, finished_model
 
 _STUDENT_USE = """\
 import ctranslate2, sentencepiece, tokenizers
@@ -34,20 +36,21 @@ _LLAMA_TERMS = (
 )
 
 
-def export_run(run: Path, out: Path) -> None:
+def export_run(run: Path, out: Path, overwrite: bool) -> None:
     model = finished_model(run)
-    names = {path.relative_to(model) for path in model.rglob("*")}
-    is_earlier_export = any(out.glob(f"**/{SETTINGS}")) and {path.relative_to(out) for path in out.rglob("*")} <= names
-    if durable.holds_files(out) and not is_earlier_export:
-        raise UserError(f"{out} holds other files than an export, so it was left alone. Choose another folder.")
+    if durable.holds_files(out):
+        names, found = ({path.relative_to(root) for path in root.rglob("*") if path.is_file()} for root in (model, out))
+        if found != names or (out.name == "model" and RunFolder(out.resolve().parent).exists):
+            raise UserError(f"{out} is not an earlier export, so it was left alone. Choose another folder.")
+        if not overwrite and not all(filecmp.cmp(model / name, out / name, shallow=False) for name in names):
+            raise UserError(f"{out} holds another export. Choose another folder, or give --overwrite.")
     with durable.replacing_folder(out.resolve()) as scratch:
         shutil.copytree(model, scratch, dirs_exist_ok=True)
 
 
-def model_card(
-    languages: Sequence[str], base_model: str | None, teachers: Sequence[Mapping[str, str]], scores: Mapping[str, Any]
-) -> str:
-    """`base_model` is mBART's name, or None for a student. `scores` has a score for each held-out set."""
+def model_card(languages: Sequence[str], provenance: Provenance, scores: Mapping[str, Any]) -> str:
+    """`scores` has a score for each held-out set."""
+    base_model, teachers = provenance.base_model, provenance.teachers
     library = "transformers" if base_model else "ctranslate2"
     metadata = yaml.safe_dump({"language": list(languages), "pipeline_tag": "translation", "library_name": library})
     origin = f"Fine-tuned from `{base_model}`" if base_model else "Trained from scratch"

@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +15,7 @@ import ctranslate2
 import sentencepiece
 
 from cache_tools import durable
+from cache_tools.console import log
 from cache_tools.corpus.pairs import batched
 from cache_tools.errors import UserError
 from cache_tools.languages import base_code
@@ -38,10 +41,11 @@ class TranslatorSettings:
     source_prefix: list[str]
     source_suffix: list[str]
     target_prefix: list[str]
-    length_ratio: float  # target tokens for each source token, in training
-    max_tokens: int
     beam: int
     bleu_tokenizer: str | None
+    length_ratio: float  # target tokens for each source token, in training
+    max_tokens: int  # the longest side that training allowed
+    positions: int = 1024  # the longest that the model can write
 
     def save(self, folder: Path) -> None:
         durable.write_json(folder / SETTINGS, asdict(self))
@@ -90,7 +94,9 @@ class Translator:
 
     def _cut(self, tokens: list[str]) -> list[list[str]]:
         """An overlong line is translated in parts, cut after a sentence where there is one, and never truncated."""
-        most = max(4, int(self.settings.max_tokens / max(1, 1.5 * self.settings.length_ratio)) - 3)
+        settings = self.settings
+        framing = max(1, len(settings.source_prefix) + len(settings.source_suffix))
+        most = max(1, min(settings.max_tokens - framing, int(settings.positions / (1.5 * settings.length_ratio))))
         parts, start = [], 0
         while len(tokens) - start > most:
             ends = (at for at in range(start + most, start, -1) if _SENTENCE_END.search(tokens[at - 1]))
@@ -111,7 +117,7 @@ class Translator:
             return_scores=count > 1,
             disable_unk=self._pieces is None,
             max_input_length=0,
-            max_decoding_length=min(longest, settings.max_tokens - 1),
+            max_decoding_length=min(longest, settings.positions - 1),
         )
         return [list(map(Hypothesis, map(self._text, result.hypotheses), result.scores or [0.0])) for result in results]
 
@@ -128,16 +134,22 @@ def _placement(device: str) -> dict[str, Any]:
     kind, _, index = device.partition(":")
     if kind not in ("auto", "cpu", "cuda") or not (index or "0").isdigit():
         raise UserError(f"The device is {device!r}. Expected auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(index or 0) >= ctranslate2.get_cuda_device_count():
+        raise UserError(f"The device is {device}, but there is no such GPU. Use auto or cpu.")
     if kind != "cpu" and ctranslate2.get_cuda_device_count() and _has_cublas():
         return {"device": "cuda", "device_index": int(index or 0)}
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return {"device": "cpu", "intra_threads": 0 if "OMP_NUM_THREADS" in os.environ else min(cores, 8)}
 
 
+@cache
 def _has_cublas() -> bool:
     """CTranslate2's wheels need CUDA 12's cuBLAS, and fail only once they decode. Torch's wheels bring CUDA 13's."""
+    packages = getattr(find_spec("nvidia"), "submodule_search_locations", None) or []
+    installed = [path for folder in packages for path in Path(folder).glob("cublas/lib/libcublas.so.12")]
     try:
-        ctypes.CDLL("libcublas.so.12")
+        ctypes.CDLL(str(installed[0]) if installed else "libcublas.so.12")
     except OSError:
+        log.warning("Decoding on the CPU, since the GPU needs CUDA 12's cuBLAS: install Stillhouse's cuda extra.")
         return False
     return True

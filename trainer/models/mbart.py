@@ -51,12 +51,18 @@ class Mbart:
                 f"model is {config.model}. Expected tiny, small, base or an mBART checkpoint: {cause}"
             ) from None
         self._shape = self._shape_of(self._config)
+        if not 0 <= self._shape.target_tokens - len(tokenizer) < 1024:  # a few spare rows are common
+            raise UserError(
+                f"{config.model} has {self._shape.target_tokens:,} embeddings and a tokenizer of {len(tokenizer):,} "
+                "tokens. Expected its own tokenizer.json or sentencepiece.bpe.model in the folder."
+            )
         self.vocabulary = MbartVocabulary(tokenizer.backend_tokenizer.to_str(), config.add_languages, config.model)
         for language in languages:
             self.vocabulary.tag(language)
+        pairs = (pair for source in sources for pair in source.pairs())
+        used = self.vocabulary.used_by(side for pair in pairs for side in (pair.source, pair.target))
         if config.prune:
-            pairs = (pair for source in sources for pair in source.pairs())
-            self.vocabulary.prune(side for pair in pairs for side in (pair.source, pair.target))
+            self.vocabulary.prune(used)
 
     def _shape_of(self, config: Any) -> Shape:
         if not (

@@ -3,7 +3,9 @@
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, processors
@@ -20,6 +22,7 @@ END = "</s>"
 _TAG = re.compile(r"[a-z]{2,3}_[A-Z]{2}")
 # A control token is also a piece. With this score, text that spells one is cut into ordinary pieces instead.
 _CONTROL_SCORE = -1e4
+_MOST_UNKNOWN = 0.02
 _CJK = "[\u3001-\u30ff\u3400-\u9fff”’）]"
 
 
@@ -64,11 +67,19 @@ class MbartVocabulary:
     def id_of(self, piece: str) -> int:
         return int(self.tokenizer.backend.token_to_id(piece))
 
-    def prune(self, sentences: Iterable[str]) -> None:
-        """Dropping pieces that no best segmentation uses leaves every best segmentation as it was."""
-        used: set[int] = set()
+    def used_by(self, sentences: Iterable[str]) -> set[int]:
+        counts: Counter[int] = Counter()
         for batch in batched(sentences, 4096):
-            used.update(*self.tokenizer.encode(batch))
+            counts.update(chain.from_iterable(self.tokenizer.encode(batch)))
+        if (unknown := counts[self._definition["model"]["unk_id"]] / max(counts.total(), 1)) > _MOST_UNKNOWN:
+            raise UserError(
+                f"{self._name} cannot spell the training text: {unknown:.0%} of its tokens would be <unk>. If this "
+                "checkpoint was pruned for other scripts, start from the original."
+            )
+        return set(counts)
+
+    def prune(self, used: set[int]) -> None:
+        """Dropping pieces that no best segmentation uses leaves every best segmentation as it was."""
         names = self.tokenizer.names
         scripts = {_script(character) for character in set("".join(names[token] for token in used))} | {None, "LATIN"}
         spare = {

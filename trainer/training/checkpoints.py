@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -86,7 +86,7 @@ class Checkpoints:
         optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(moments)})
         return History(**json.loads(note))
 
-    def save(self, history: History, best_updates: Sequence[int]) -> None:
+    def save(self, history: History, best_updates: Collection[int]) -> None:
         """In an order that leaves, at every moment, all the files that the latest resume point relies on."""
         weights = self._updater.model.state_dict()
         if not torch.stack([tensor.isfinite().all() for tensor in weights.values()]).all():

@@ -22,7 +22,8 @@ WEIGHTS = "weights.safetensors"
 
 
 def total_updates(training: Training, mixture: Mixture) -> int:
-    return training.max_updates or training.epochs * mixture.updates_per_epoch
+    limits = (training.max_updates, training.epochs and training.epochs * mixture.updates_per_epoch)
+    return min(limit for limit in limits if limit)
 
 
 class Loop:
@@ -45,6 +46,12 @@ class Loop:
                 f"{self._folder} has had {history.update} updates, and epochs or max_updates now allows "
                 f"{self._updates}. Raise it, or use a new out."
             )
+        if not history.update and (self._folder / WEIGHTS).exists():
+            raise UserError(
+                f"{self._folder} is finished and its checkpoints are gone, so it cannot go on. Use a new out."
+            )
+        if history.update < self._updates:
+            history.validations = self._scheduled(history).validations
         if history.update:
             log.info("Resuming after update %d", history.update)
         with closing(Monitor(self._folder, history.update, self._updates, self._updater.device)) as monitor:
@@ -64,24 +71,24 @@ class Loop:
             for batches in self._prefetched(history.update):
                 if history.since_best(training.stop_on) >= training.patience:
                     log.info("Stopping: no better %s in %d validations", training.stop_on, training.patience)
-                    return
+                    break
                 if batches:
                     sums = self._updater.update(history.update, batches)
                     tokens = sum(len(batch.target_ids) for batch, _ in batches)
                     monitor.record(history.update + 1, sums, tokens, learning_rate(training, history.update))
                 history.update += 1
                 monitor.advance()
-                due = history.update % self._validate_every == 0 or history.update == self._updates
-                stopping = bool(received)
-                if due or stopping:
+                if history.update % self._validate_every == 0:
+                    self._validate(history, monitor)
+                if received:
                     monitor.report(history.update)
-                    if due:
-                        self._validate(history, monitor)
-                    self._checkpoints.save(history, self._best_updates(history))
-                    monitor.write_metrics(history)
-                if stopping:
-                    log.info("Saved after update %d. Run the same command to continue.", history.update)
-                    raise SystemExit(128 + received[0])
+                    self._save(history)
+                    break
+            if not received and history.update not in (row["update"] for row in history.validations):
+                self._validate(history, monitor)
+        if received:
+            log.info("Saved after update %d. Run the same command to continue.", history.update)
+            raise SystemExit(128 + received[0])
 
     def _prefetched(self, first: int) -> Iterator[list[MicroBatch]]:
         """Each update's batches, read and sent to the device while the update before it runs."""
@@ -102,9 +109,21 @@ class Loop:
                 yield batches
 
     def _validate(self, history: History, monitor: Monitor) -> None:
+        monitor.report(history.update)
         place = {"update": history.update, "epoch": history.update / self._mixture.updates_per_epoch}
         history.validations.append(place | self._validator(self._updater))
         monitor.validated(history.validations[-1], is_best=history.since_best(self._training.stop_on) == 0)
+        self._save(history)
+        monitor.write_metrics(history)
+
+    def _save(self, history: History) -> None:
+        self._checkpoints.save(history, {*self._best_updates(history), *self._best_updates(self._scheduled(history))})
+
+    def _scheduled(self, history: History) -> History:
+        """Without the validation that only ended a budget, which a run that is given a larger one never had."""
+        return History(
+            history.update, [row for row in history.validations if row["update"] % self._validate_every == 0]
+        )
 
     def _best_updates(self, history: History) -> list[int]:
         return [row["update"] for row in history.ranked(self._training.stop_on)[: self._training.keep_checkpoints]]

@@ -1,6 +1,5 @@
 """Loss and greedy BLEU on each validation set."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,9 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
+from cache_tools import durable
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 from trainer.data.batch import micro_batches
@@ -29,8 +30,9 @@ class ValidationSet:
 
 
 class Validator:
-    def __init__(self, family: Family, sets: Mapping[Direction, ValidationSet], most_tokens: int) -> None:
+    def __init__(self, family: Family, sets: Mapping[Direction, ValidationSet], most_tokens: int, folder: Path) -> None:
         self._family, self._sets, self._most_tokens = family, sets, most_tokens
+        self._scratch = folder / "validation"
         self._encoded, self._metrics = {}, {}
         for direction, chosen in sets.items():
             encoded = Encoded.of(*family.encode(chosen.pairs, direction))
@@ -45,9 +47,10 @@ class Validator:
         """`loss` and `bleu` are means over the sets."""
         tasks: dict[str, dict[str, Any]] = {}
         for direction, chosen in self._sets.items():
-            with tempfile.TemporaryDirectory() as folder:
-                self._family.write_translator(updater.model, Path(folder), direction)
-                translator = Translator(Path(folder), str(updater.device), chosen.settings)
+            with durable.scratch_folder(self._scratch) as folder:
+                self._family.write_translator(updater.model, folder, direction)
+                torch.cuda.empty_cache()  # CTranslate2 has an allocator of its own
+                translator = Translator(folder, str(updater.device), chosen.settings)
             translations = translator.translate([pair.source for pair in chosen.pairs], beam=1)
             del translator  # its copy of the weights
             tasks[str(direction)] = {
