@@ -170,12 +170,12 @@ def test_a_teacher_that_is_certain_of_the_gold_text_never_lowers_the_gold_piece(
     assert np.mean(distilled) >= least_share
 
 
-def test_a_fragment_backs_the_longer_piece_that_it_begins(family, aligned):
+def test_a_fragment_backs_every_piece_that_it_begins(family, aligned):
     cache, mapping = aligned
     pair, names = next(pair for pair in cache if pair.target == TEXTS["mn"][0]), family.vocabulary.tokenizer.names
     _, (target,) = family.encode([Pair(0, pair.source, pair.target)], DE_TO_EN)
     positions, modes = mapping.align(pair.target, pair.target_ids, target)
-    fragment = cache.tokenizer.encode([" цэцэрлэг"])[0][0]
+    fragment = cache.tokenizer.encode([" ц"])[0][0]
     at = target.index(names.index("▁байна"))
     rows = pair.positions[[positions[at]]].map(torch.tensor)
     rows.top_ids[:], rows.top_log_probs[:], rows.tail_shift[:] = fragment, 0, -1e4
@@ -184,7 +184,7 @@ def test_a_fragment_backs_the_longer_piece_that_it_begins(family, aligned):
     objective = Objective(0, Distill(weight=10), lambda _, own: mapping.probs(rows, mode, gold, own, Distill()))
     fused_loss(logits, torch.eye(len(names)), None, gold, objective)[0].backward()
     raised = {names[piece] for piece in np.flatnonzero(logits.grad[0] < 0)} - {"▁байна"}
-    assert cache.tokenizer.decode([fragment]) in (" ц", " цэ") and raised == {"▁цэцэрлэг"}
+    assert raised == {"▁цаг", "▁цэцэрлэг"}
 
 
 def pivot(out, *overrides):

@@ -36,8 +36,13 @@ def test_scoring_and_translating_take_turns_with_one_copy_of_the_model(tmp_path)
 
     from cache_tools.corpus.pairs import Pair
 
+    seen = set()
+
     def engines():
-        return {child.pid for child in psutil.Process().children() if "EngineCore" in " ".join(child.cmdline())}
+        """Every process of vLLM's that is still running, even one that has lost its parent."""
+        seen.update(psutil.Process().children(recursive=True))
+        running = (one for one in seen if one.is_running() and one.status() != psutil.STATUS_ZOMBIE)
+        return {one.pid for one in running if one.name().startswith("VLLM")}
 
     folder, results, alive = small_teacher(tmp_path / "untied", hidden_size=256), {}, []
     for engine in ("torch", "vllm"):
@@ -53,4 +58,4 @@ def test_scoring_and_translating_take_turns_with_one_copy_of_the_model(tmp_path)
     np.testing.assert_allclose(results["torch"][0], results["vllm"][0], atol=5e-3)
     assert results["torch"][1] == results["vllm"][1]
     scoring, translating = alive[2:]
-    assert len(scoring) == len(translating) == 1 and scoring != translating and not engines()
+    assert scoring and translating and scoring.isdisjoint(translating) and not engines()

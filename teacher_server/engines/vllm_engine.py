@@ -6,10 +6,13 @@ is alive at a time, so the GPUs never hold two copies of the model.
 
 import gc
 import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
+import psutil
 import torch
 from safetensors import safe_open
 from torch import Tensor
@@ -49,6 +52,7 @@ class VllmEngine:
         self.batch_tokens, self.generation_batch = (65536, 512) if self._device.type == "cuda" else (1024, 32)
         self._runner: str | None = None
         self._llm: Any = None
+        self._processes: list[psutil.Process] = []
         self._with_runner("pooling")
 
     @cached_property
@@ -86,7 +90,14 @@ class VllmEngine:
 
     def close(self) -> None:
         if self._llm is not None:
-            self._llm.llm_engine.engine_core.shutdown()  # ends the processes that hold the weights, and waits for them
+            self._llm.llm_engine.engine_core.shutdown()
+        # vLLM returns before its workers have gone, and they hold the weights until then.
+        for process in self._processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+                while process.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.05)
+        self._processes = []
         self._runner = self._llm = None
         gc.collect()
         torch.cuda.empty_cache()
@@ -123,4 +134,8 @@ class VllmEngine:
                 **settings,
             )
             self._runner = runner
+            cores = [
+                psutil.Process(core.pid) for core in self._llm.llm_engine.engine_core.resources.engine_manager.processes
+            ]
+            self._processes = cores + [worker for core in cores for worker in core.children(recursive=True)]
         return self._llm

@@ -1,7 +1,7 @@
 """The teacher's distribution for a model with another tokenizer, compared where the two share a boundary.
 
 Where the teacher's token is the longer or the same, each teacher token backs the piece that it starts with.
-Where it is the shorter, as it mostly is in Hindi or Mongolian, each teacher token backs all the pieces that start with it.
+Where it is the shorter, as it mostly is in Hindi or Mongolian, each token backs all the pieces that start with it.
 The model's own probabilities then divide that mass, except that the gold token's goes to the gold piece. So a teacher
 that is certain of the gold text backs the gold piece alone. Every other position learns from its gold piece only.
 """
