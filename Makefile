@@ -50,5 +50,6 @@ test-kills: .venv/.dev-installed
 	.venv-vllm/bin/pip uninstall --quiet --yes torchvision torchaudio torchcodec
 	touch $@
 
+# vLLM starts several processes, and each would compile its imports anew if Python kept no bytecode.
 test-vllm: .venv-vllm/.installed
-	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py
+	PYTHONDONTWRITEBYTECODE= .venv-vllm/bin/pytest -m vllm tests/test_vllm.py

@@ -45,7 +45,7 @@ class TranslatorSettings:
     bleu_tokenizer: str | None
     length_ratio: float  # target tokens for each source token, in training
     max_tokens: int  # the longest side that training allowed
-    positions: int = 1024  # the longest that the model can write
+    positions: int  # the longest that the model can write
 
     def save(self, folder: Path) -> None:
         durable.write_json(folder / SETTINGS, asdict(self))
