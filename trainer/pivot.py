@@ -1,7 +1,8 @@
 """`nmt pivot`: mBART on A→English and English→B, then on A→B."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 from cache_tools import durable
 from cache_tools.console import log
@@ -9,69 +10,80 @@ from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import refuse_changes
 from cache_tools.languages import base_code, standard_code
 from trainer import defaults
-from trainer.config import PivotConfig, Training
+from trainer.config import Data, PivotConfig, Training
 from trainer.data.held_out import last_pairs, report_overlap
 from trainer.data.sources import Direction, Source
 from trainer.models.mbart import Mbart
 from trainer.provenance import Provenance
 from trainer.run_folder import RunFolder, read_json
-from trainer.session import HeldOut, Session, budget_of, claimed, open_held_out
+from trainer.session import HeldOut, Session, budget_of, claimed, open_optional
 from trainer.training.checkpoints import load_tensors
 from trainer.training.loop import WEIGHTS
 
 _STAGE1_UPDATES = 20_000
 
 
+@dataclass(frozen=True)
+class _Leg:
+    """One of the three directions, with its training and validation pairs. Only A→B can lack either."""
+
+    direction: Direction
+    training: Source | None
+    valid: list[Pair]
+    inputs: list[Source | None]  # as the user gave them
+
+    @classmethod
+    def open(cls, data: Data | None, valid: Data | None, direction: Direction) -> Self:
+        source, given = open_optional(data, direction), open_optional(valid, direction)
+        if source and not given:
+            pairs = last_pairs(source)
+            return cls(direction, source.without(pairs), pairs, [source])
+        return cls(direction, source, list(given.pairs()) if given else [], [source, given])
+
+
 def pivot(config: PivotConfig) -> dict[str, Any]:
     RunFolder(config.out).refuse_foreign()
     config, stage1_keys = _with_defaults(config), config.stage1.model_fields_set
-    source, english, target = map(standard_code, (config.source_lang, config.pivot_lang, config.target_lang))
-    direction = Direction(source, target)
-    tasks = {  # the training data, its validation data, and their direction
-        "to_pivot": (config.to_pivot, config.to_pivot and config.to_pivot.valid, Direction(source, english)),
-        "from_pivot": (config.from_pivot, config.from_pivot and config.from_pivot.valid, Direction(english, target)),
-        "direct": (config.direct, config.valid, direction),
-    }
-    sources = {name: Source.open(data, *way) for name, (data, _, way) in tasks.items() if data}
-    given = {name: open_held_out(valid, way) for name, (_, valid, way) in tasks.items()}
-    test = open_held_out(config.test, direction)
+    pivots, direct = _open_legs(config)
+    legs, test = pivots | {"direct": direct}, open_optional(config.test, direct.direction)
 
-    inputs = {name: [sources.get(name), given[name]] for name in tasks} | {"valid": [given["direct"]], "test": [test]}
+    inputs = {name: leg.inputs for name, leg in legs.items()} | {"valid": direct.inputs[1:], "test": [test]}
     with claimed(config, inputs) as run:
         if result := run.result(budget_of(config)):
             log.info("%s is already done", run.path)
             return result
-        valid = {name: list(chosen.pairs()) for name, chosen in given.items() if chosen}
-        for name in sources.keys() - valid:
-            valid[name] = last_pairs(sources[name])
-            sources[name] = sources[name].without(valid[name])
-        held_out = ({"valid": valid.pop("direct")} if "direct" in valid else {}) | (
-            {"test": list(test.pairs())} if test else {}
-        )
-        overlap = report_overlap(
-            held_out | {f"{name} valid": valid[name] for name in sorted(valid)}, list(sources.values())
-        )
+        sets = {"valid": direct.valid, "test": list(test.pairs()) if test else []}
+        held_out = {name: pairs for name, pairs in sets.items() if pairs}
+        sources = [leg.training for leg in legs.values() if leg.training]
+        overlap = report_overlap(held_out | {f"{name} valid": leg.valid for name, leg in pivots.items()}, sources)
 
-        languages = [source, target, *([english] if config.to_pivot else [])]
-        session = Session(config, Mbart(config, list(sources.values()), languages))
+        languages = [language for leg in legs.values() for language in leg.direction]
+        session = Session(config, Mbart(config, sources, languages))
         result = {"budget": budget_of(config), "overlap": overlap, "zero_shot": {}}
-        direct = sources.pop("direct", None)
-        if sources:
-            by_direction = {sources[name].direction: valid[name] for name in sources}
-            result |= _stage1(session, config, list(sources.values()), by_direction, direction, held_out, stage1_keys)
-        if direct:
-            log.info("Stage 2: %s", direction)
-            result["stage2"] = session.train([direct], {direction: held_out["valid"]}, config, run.path / "stage2")
-        result["scores"] = session.publish(run.path, direction, held_out)
+        if pivots:
+            result |= _stage1(session, config, list(pivots.values()), direct.direction, held_out, stage1_keys)
+        if direct.training:
+            log.info("Stage 2: %s", direct.direction)
+            valid = {direct.direction: direct.valid}
+            result["stage2"] = session.train([direct.training], valid, config, run.path / "stage2")
+        result["scores"] = session.publish(run.path, direct.direction, held_out)
         run.finish(result)
         return result
+
+
+def _open_legs(config: PivotConfig) -> tuple[dict[str, _Leg], _Leg]:
+    source, english, target = map(standard_code, (config.source_lang, config.pivot_lang, config.target_lang))
+    pivots = {}
+    if config.to_pivot and config.from_pivot:
+        pivots["to_pivot"] = _Leg.open(config.to_pivot, config.to_pivot.valid, Direction(source, english))
+        pivots["from_pivot"] = _Leg.open(config.from_pivot, config.from_pivot.valid, Direction(english, target))
+    return pivots, _Leg.open(config.direct, config.valid, Direction(source, target))
 
 
 def _stage1(
     session: Session,
     config: PivotConfig,
-    sources: Sequence[Source],
-    valid: Mapping[Direction, Sequence[Pair]],
+    legs: Sequence[_Leg],
     direction: Direction,
     held_out: HeldOut,
     own_keys: set[str],
@@ -90,6 +102,7 @@ def _stage1(
         session.model.load_state_dict(load_tensors(folder / WEIGHTS)[0])
         session.provenance = Provenance.of_checkpoint(folder / "model")
     else:
+        sources, valid = [leg.training for leg in legs if leg.training], {leg.direction: leg.valid for leg in legs}
         log.info("Stage 1: %s", " and ".join(map(str, valid)))
         (folder / "result.json").unlink(missing_ok=True)
         summary = session.train(sources, valid, config.stage1, folder, config.stage1.temperature)
@@ -108,4 +121,5 @@ def _with_defaults(config: PivotConfig) -> PivotConfig:
     budget = {"epochs": config.epochs, "max_updates": config.max_updates or _STAGE1_UPDATES}
     config = config.with_defaults(defaults.mbart_defaults(model) | {"bleu_tokenizer": "char"})
     stage1 = config.stage1.with_defaults({key: getattr(config, key) for key in Training.model_fields} | budget)
-    return config.model_copy(update={"model": model, "stage1": stage1})
+    distill = config.distill.model_copy(update=config.stage1.distill.model_dump(exclude_unset=True))
+    return config.model_copy(update={"model": model, "stage1": stage1.model_copy(update={"distill": distill})})

@@ -34,7 +34,7 @@ from trainer.training.validation import ValidationSet, Validator
 HeldOut = Mapping[str, Sequence[Pair]]  # "valid" and "test", where there are any
 
 
-def open_held_out(data: Data | None, direction: Direction) -> Source | None:
+def open_optional(data: Data | None, direction: Direction) -> Source | None:
     return Source.open(data, *direction) if data else None
 
 

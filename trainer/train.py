@@ -13,7 +13,7 @@ from trainer.models.family import Family
 from trainer.models.student import Student
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.run_folder import RunFolder
-from trainer.session import Session, budget_of, claimed, open_held_out
+from trainer.session import Session, budget_of, claimed, open_optional
 
 
 def train(config: TrainConfig) -> dict[str, Any]:
@@ -22,15 +22,11 @@ def train(config: TrainConfig) -> dict[str, Any]:
     sources = [Source.open(first, config.source_lang, config.target_lang)]
     direction = sources[0].direction
     sources += [Source.open(data, *direction) for data in others]
-    given = {"valid": open_held_out(config.valid, direction), "test": open_held_out(config.test, direction)}
+    given = {"valid": open_optional(config.valid, direction), "test": open_optional(config.test, direction)}
     config = _with_defaults(config, sources)
 
-    inputs: dict[str, Sequence[Source | None]] = {
-        "cache": [],
-        "corpus": [],
-        "corpus" if config.corpus else "cache": sources,
-    }
-    with claimed(config, inputs | {name: [source] for name, source in given.items()}) as run:
+    inputs = {"corpus" if config.corpus else "cache": sources}
+    with claimed(config, {**inputs, **{name: [source] for name, source in given.items()}}) as run:
         if result := run.result(budget_of(config)):
             log.info("%s is already done", run.path)
             return result
