@@ -38,8 +38,8 @@ def main(
     target_lang: str = "en",
     teacher: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: str = "paper",
-    pairs: int = 256,
-    rounds: int = 3,
+    pairs: int = 512,
+    rounds: int = 1,
 ) -> None:
     sample = read_corpus(corpus, source_lang, target_lang, sample=pairs)
     with open_teacher(teacher, None, EngineOptions()) as ours:

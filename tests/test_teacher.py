@@ -1,6 +1,7 @@
 """What a cache holds, against a plain transformers forward pass."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -15,7 +16,7 @@ from teacher_server.head import Head
 from teacher_server.options import EngineOptions, open_teacher
 from teacher_server.prompts import Prompter
 from teacher_server.templates import Template
-from tests.support import SAMPLE_PAIRS, precompute, run, write_tsv
+from tests.support import DE_EN, SAMPLE, SAMPLE_PAIRS, precompute, run, shell, write_tsv
 from tests.teachers import CONCISE, SMOL, Plain, small_teacher
 
 
@@ -204,3 +205,12 @@ def test_broken_weights_are_refused(teacher, tmp_path, fault, message):
         save_file({name: tensor.clone() for name, tensor in load_file(path).items() if "lm_head" not in name}, path)
     with pytest.raises(UserError, match=message):
         precompute(path.parent, tmp_path / "c")
+
+
+def test_several_cores_give_the_same_numbers(teacher, tmp_path):
+    options = ("--teacher", teacher, "--limit", 100, "--out", tmp_path / "c")
+    assert (
+        shell("precompute-logits", SAMPLE, *DE_EN, *options, env=os.environ | {"OMP_NUM_THREADS": "2"}).returncode == 0
+    )
+    plain = Plain(teacher)
+    assert_matches_plain_pass(tmp_path / "c", plain, concise(plain))

@@ -38,15 +38,17 @@ class PackedForward:
         self._prefix: tuple[int, ...] = ()
         self._prefix_state: KeysAndValues = []
 
-    def __call__(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
+    def use_prefix(self, prefix: tuple[int, ...]) -> None:
         if prefix != self._prefix:
             state: KeysAndValues = []
             self._prefix, self._prefix_state = (), []
             if prefix:
                 self._run([list(prefix)], shared=np.zeros(1, np.int64), wanted=np.ones(1, np.int64), keep=state)
             self._prefix, self._prefix_state = prefix, state
+
+    def __call__(self, examples: Sequence[Example]) -> Tensor:
         # A prompt's last token predicts the target's first, so it is never left to the prefix.
-        shared = np.array([common_length(prefix, example.prompt[:-1]) for example in examples])
+        shared = np.array([common_length(self._prefix, example.prompt[:-1]) for example in examples])
         own = [example.inputs[skip:] for example, skip in zip(examples, shared, strict=True)]
         return self._run(own, shared, wanted=np.array([len(example.target) for example in examples]))
 

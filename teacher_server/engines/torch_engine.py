@@ -13,6 +13,7 @@ from cache_tools.errors import UserError
 from cache_tools.hub import load_pretrained
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.interface import Example, Sampling
+from teacher_server.engines.lanes import Lanes
 from teacher_server.engines.packed import PackedForward, can_pack
 from teacher_server.head import Head
 from teacher_server.options import EngineOptions
@@ -23,7 +24,8 @@ class TorchEngine:
         self._model = model.eval().requires_grad_(False)
         self._model.generation_config = GenerationConfig()  # the makers' chat settings would change translations
         on_gpu = model.device.type == "cuda"
-        self.batch_tokens = 16384 if on_gpu else 1024
+        self._lanes = Lanes(1 if on_gpu else torch.get_num_threads())
+        self.batch_tokens = 16384 if on_gpu else 1024 * self._lanes.count
         self.generation_batch = 128 if on_gpu else 32
         output = model.get_output_embeddings()
         self.head = Head(output.weight, output.bias)
@@ -39,7 +41,8 @@ class TorchEngine:
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         if self._packed:
-            return self._packed(examples, prefix)
+            self._packed.use_prefix(prefix)
+            return self._lanes.hidden_states(self._packed, examples)
         # Padding on the right needs no mask: no real token of a causal model sees it.
         ids = pad_sequence([torch.tensor(example.inputs) for example in examples], batch_first=True)
         hidden = self._model.base_model(ids.to(self._model.device), use_cache=False).last_hidden_state
