@@ -38,7 +38,7 @@ def main(
     target_lang: str = "en",
     teacher: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: str = "paper",
-    pairs: int = 512,
+    pairs: int = 320,
     rounds: int = 1,
 ) -> None:
     sample = read_corpus(corpus, source_lang, target_lang, sample=pairs)

@@ -96,7 +96,10 @@ class Checkpoints:
         state = self._updater.optimiser.state_dict()["state"]
         moments = {f"optimiser/{index}/{key}": value for index, own in state.items() for key, value in own.items()}
         save_tensors(self._resume, weights | moments, json.dumps(asdict(history)))
-        for path in set(self._folder.glob("update-*.safetensors")) - set(map(self._path, best_updates)):
+        self.retain(best_updates)
+
+    def retain(self, updates: Collection[int]) -> None:
+        for path in set(self._folder.glob("update-*.safetensors")) - set(map(self._path, updates)):
             path.unlink()
 
     def average(self, updates: Sequence[int]) -> Weights:

@@ -63,6 +63,7 @@ class Loop:
                     "from before that. Train again with a lower learning_rate, in a new out."
                 ) from None
             monitor.write_metrics(history)
+        self._checkpoints.retain(self._kept_updates(history))  # in case a kill cut the last save short
         return self._choose_weights(history)
 
     def _train(self, history: History, monitor: Monitor) -> None:
@@ -117,7 +118,10 @@ class Loop:
         monitor.write_metrics(history)
 
     def _save(self, history: History) -> None:
-        self._checkpoints.save(history, {*self._best_updates(history), *self._best_updates(self._scheduled(history))})
+        self._checkpoints.save(history, self._kept_updates(history))
+
+    def _kept_updates(self, history: History) -> set[int]:
+        return {*self._best_updates(history), *self._best_updates(self._scheduled(history))}
 
     def _scheduled(self, history: History) -> History:
         """Without the validation that only ended a budget, which a run that is given a larger one never had."""
