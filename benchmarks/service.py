@@ -3,6 +3,7 @@
 python -m benchmarks.service examples/sample.de-en.tsv
 """
 
+import gc
 import subprocess
 import tempfile
 import time
@@ -35,6 +36,7 @@ def under_load(server: Server, cache: Path, requests: int) -> None:
 
     job = server.http.post("/v1/jobs", json=body(expected * 10)).json()["id"]
     wait_for(lambda: server.job(job)["positions_done"])
+    gc.freeze()  # this process's own pauses are not the service's
     with ThreadPoolExecutor(CLIENTS) as clients, httpx.Client(base_url=server.url) as probe:
         answers, waits = [clients.submit(is_right, pair) for pair in expected[:requests]], []
         while not all(answer.done() for answer in answers):

@@ -42,7 +42,9 @@ class Teacher:
 
     def run(self, work: Callable[[Engine], T]) -> T:
         def in_turn() -> T:
-            self._engine = self._engine or _load_engine(self.checkpoint, self._options)
+            if self._engine is None:
+                self._engine = _load_engine(self.checkpoint, self._options)
+                gc.freeze()  # a full collection would walk all of torch and transformers, and stall every thread
             try:
                 with torch.no_grad():
                     return work(self._engine)
@@ -83,6 +85,7 @@ class Teacher:
             if self._engine and time.monotonic() - self._last_used >= if_idle_for:
                 self._engine.close()
                 self._engine = None
+                gc.unfreeze()
                 gc.collect()
                 torch.cuda.empty_cache()
 

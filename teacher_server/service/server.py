@@ -24,6 +24,7 @@ def serve(teacher: Teacher, folder: Path, host: str, port: int, token: str | Non
 
     def load_and_work() -> None:
         try:
+            teacher.checkpoint.tokenizer.label(0)  # builds the table of tokens now, and not under the first request
             teacher.load()
             ready.set()
             queue.work()
