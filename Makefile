@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := work/demo
 
-.PHONY: install demo test lint test-gpu test-vllm test-kills bench-gpu
+.PHONY: install demo test lint test-comet test-gpu test-vllm test-kills bench-gpu
 
 install: .venv/.installed
 
@@ -35,6 +35,9 @@ test: lint
 
 test-gpu: .venv/.dev-installed
 	$(BIN)/pytest -m gpu tests/test_gpu.py
+
+test-comet: .venv/.dev-installed
+	$(BIN)/pytest -m comet tests/test_comet.py
 
 bench-gpu: .venv/.installed
 	$(BIN)/python -m benchmarks.device

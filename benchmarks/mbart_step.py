@@ -38,7 +38,7 @@ def ours(model: str, source: Source, sentences: int, steps: int) -> list[float]:
 
     def step() -> None:
         batches = micro_batches(pairs, family.start_id(source.direction), 1 << 20, device)
-        updater.update(0, [MicroBatch(batch, None) for batch in batches])
+        updater.update(0, [MicroBatch(batch, None) for batch in batches], len(pairs.target_ids))
 
     return [seconds(step) for _ in range(steps + 1)][1:]
 

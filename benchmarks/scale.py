@@ -47,7 +47,8 @@ def stream(root: Path, pairs: int) -> None:
 
     config = TrainConfig(cache=root, out=root, batch_tokens=8192, source_pieces=1000)
     vocabulary = StudentVocabulary.build(config, [Source.open(Data(cache=root, limit=5000), None, None)])
-    task = Task(Source.open(config.cache[0], None, None), Student("tiny", vocabulary, None), True, 512, root.parent)
+    source, student = Source.open(config.cache[0], None, None), Student("tiny", vocabulary, None)
+    task = Task(source, student, student.teacher_map(source.cache, source.direction), 512, root.parent)
     mixture = Mixture([task], config)
     assert sum(len(part) for update in range(mixture.updates_per_epoch) for _, part in mixture.update(update)) == pairs
 

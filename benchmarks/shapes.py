@@ -67,8 +67,7 @@ def student_update(device, scratch, kept_tokens, batch_tokens, distil=True):
     updater = Updater(new_student("base", 16_000, kept_tokens), Training(dropout=0.3, label_smoothing=0), device)
 
     def update(number):
-        return updater.update(
-            number, [MicroBatch(batch, teacher) for batch in micro_batches(pairs, 0, 1 << 20, device)]
-        )
+        batches = [MicroBatch(batch, teacher) for batch in micro_batches(pairs, 0, 1 << 20, device)]
+        return updater.update(number, batches, tokens)
 
     return update, tokens

@@ -4,6 +4,7 @@ import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from cache_tools.cache import writer
+from cache_tools.cache.folder import open_folder
 from cache_tools.cache.manifest import Manifest, Settings
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.tail import Positions
@@ -35,7 +36,7 @@ def write_synthetic_cache(root, pair_at, lengths, vocabulary, rank=128, on_block
     manifest = Manifest(settings, "none", "", [], "", 0, [0], *sizes)
     basis = (chance.standard_normal((vocabulary, rank), np.float32) / 10).astype(np.float16)
     tail = {"basis": basis, "bias": np.zeros(vocabulary, np.float32)}
-    ledger = writer.commit_setup(root, manifest, writer.encode_setup(plan, tail, tokenizer.to_str(), [0]))
+    ledger = writer.commit_setup(open_folder(root), manifest, writer.encode_setup(plan, tail, tokenizer.to_str(), [0]))
     for shard in range(plan.shards):
         blocks = []
         for indices in map(plan.pairs_of, plan.blocks_of(shard)):

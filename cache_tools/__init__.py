@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cache_tools.errors import UserError
@@ -15,7 +14,7 @@ __all__ = ["UserError", "open_cache"]
 
 
 def open_cache(path: str | PathLike[str]) -> Cache:
-    """Open a complete cache as a sequence of pairs. Raises UserError if it is unfinished or damaged."""
+    """Open a cache, by folder or URL, as a sequence of pairs. Raises UserError if it is unfinished or damaged."""
     from cache_tools.cache.reader import Cache  # numpy is too slow to import for `--help`
 
-    return Cache(Path(path))
+    return Cache(path)

@@ -22,7 +22,7 @@ def ranges(starts: ArrayLike, lengths: ArrayLike) -> Array:
     return indices
 
 
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many items two sequences start with alike."""
     differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
     return next(differences, min(len(first), len(second)))

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +15,10 @@ from cache_tools.console import format_bytes, printable
 from cache_tools.errors import UserError
 
 app = console.new_app("Inspect and check logit caches and corpora.")
-CacheArgument = Annotated[Path, typer.Argument(help="A folder that precompute-logits wrote.")]
 
 
 @app.command()
-def info(cache: CacheArgument, as_json: console.JsonOption = False) -> None:
+def info(cache: console.CacheArgument, as_json: console.JsonOption = False) -> None:
     """Show a cache's settings, size and progress."""
     summary = summarise(Ledger(cache))
     if as_json:
@@ -32,7 +32,7 @@ def info(cache: CacheArgument, as_json: console.JsonOption = False) -> None:
 
 @app.command()
 def show(
-    cache: CacheArgument,
+    cache: console.CacheArgument,
     pair: Annotated[int, typer.Argument(min=0, help="The pair's number, from 0.")],
     top: Annotated[int, typer.Option(min=1, help="Alternatives to show.")] = 5,
 ) -> None:
@@ -52,11 +52,36 @@ def show(
 
 
 @app.command()
-def verify(cache: CacheArgument) -> None:
+def verify(cache: console.CacheArgument) -> None:
     """Check every file of a cache against its checksum."""
     ledger = Ledger(cache)
     require_whole(ledger)
     print(f"{cache} is whole: {ledger.manifest.pairs:,} pairs in {ledger.manifest.shards:,} shards.")
+
+
+@app.command()
+def report(
+    cache: console.CacheArgument,
+    html: Annotated[
+        Path | None, typer.Option(help="The page to write. [default: cache-report.html, unless --json]")
+    ] = None,
+    worst: Annotated[int, typer.Option(min=0, max=100_000, help="How many of the least likely pairs to list.")] = 200,
+    as_json: console.JsonOption = False,
+) -> None:
+    """Report the mass in the top k, the teacher's loss by length, and the pairs that are likely to be misaligned."""
+    from cache_tools.pages.cache_report import CacheReport
+
+    opened = open_cache(cache)
+    found = CacheReport.of(opened, worst)
+    if html or not as_json:
+        found.write_html(opened, html := html or Path("cache-report.html"))
+    if as_json:
+        print(json.dumps(asdict(found), indent=2))
+    else:
+        print(
+            f"The top {len(found.mass_by_k)} hold {found.mass_by_k[-1]:.1%} of the probability, and the teacher's loss "
+            f"is {found.loss:.2f} nats a token. {html} lists the {len(found.least_likely)} least likely pairs."
+        )
 
 
 @app.command()

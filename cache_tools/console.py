@@ -16,6 +16,7 @@ log = logging.getLogger("stillhouse")
 CorpusArgument = Annotated[
     list[str], typer.Argument(help="Two line-aligned files (source, then target), or one file with both sides.")
 ]
+CacheArgument = Annotated[str, typer.Argument(help="A folder or URL that precompute-logits wrote.")]
 SourceLangOption = Annotated[str, typer.Option(help="Language code of the source, such as de.")]
 TargetLangOption = Annotated[str, typer.Option(help="Language code of the target, such as en.")]
 ColumnsOption = Annotated[

@@ -1,7 +1,6 @@
 """Errors that a user can act on. Commands print them as one message, with no traceback."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 
 class UserError(Exception):
@@ -11,12 +10,12 @@ class UserError(Exception):
 class DamagedFileError(UserError):
     REMEDY = "Run the same precompute-logits command again to repair the cache."
 
-    def __init__(self, path: Path, cause: str) -> None:
+    def __init__(self, path: str, cause: str) -> None:
         self.finding = f"{path} {cause}"
         super().__init__(f"{self.finding}. {self.REMEDY}")
 
 
-def refuse_changes(folder: Path, stored: Mapping[str, object], asked: Mapping[str, object], remedy: str) -> None:
+def refuse_changes(folder: object, stored: Mapping[str, object], asked: Mapping[str, object], remedy: str) -> None:
     """Refuse to continue work in `folder` under settings other than those it was started with."""
     changes = [f"{key} was {stored.get(key)!r}, now {now!r}" for key, now in asked.items() if stored.get(key) != now]
     if changes:

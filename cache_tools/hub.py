@@ -28,6 +28,15 @@ def model_folder(name: str, revision: str | None = None, patterns: Sequence[str]
     return Path(str(folder))
 
 
+def load_description(auto_class: Any, folder: Path, refusal: str) -> Any:
+    """A config or a tokenizer, running no code from the folder."""
+    try:
+        return auto_class.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{refusal}: {cause}") from None
+
+
 def load_pretrained(model_class: Any, folder: Path, dtype: Any) -> Any:
     """Transformers would fill a missing tensor with random numbers, and carry on."""
     try:

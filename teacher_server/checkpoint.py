@@ -4,13 +4,12 @@ import json
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import xxhash
 from huggingface_hub import metadata_load
 
 from cache_tools.errors import UserError
-from cache_tools.hub import model_folder
+from cache_tools.hub import load_description, model_folder
 from cache_tools.tokens import TextTokenizer
 from teacher_server.options import TeacherIdentity
 
@@ -28,12 +27,9 @@ class Checkpoint:
 
         from transformers import AutoConfig, AutoTokenizer
 
-        try:
-            self.config: Any = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise UserError(f"{name} is not a Hugging Face model with its tokenizer: {cause}") from None
+        refusal = f"{name} is not a Hugging Face model with its tokenizer"
+        self.config = load_description(AutoConfig, self.folder, refusal)
+        self._tokenizer = load_description(AutoTokenizer, self.folder, refusal)
         if self.config.is_encoder_decoder or self._tokenizer.eos_token_id is None:
             raise UserError(f"{name} cannot be a teacher. Expected a causal language model with an end token.")
         self.tokenizer = TextTokenizer(self._tokenizer.backend_tokenizer.to_str())

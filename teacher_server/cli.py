@@ -137,7 +137,7 @@ def probe(
 
 @app.command()
 def audit(
-    cache: Annotated[Path, typer.Argument(help="A complete cache.")],
+    cache: console.CacheArgument,
     pairs: Annotated[int, typer.Option("--sample", min=1, help="Pairs to recompute.")] = 64,
     temperature: Annotated[float | None, typer.Option(help="Compare at this one. [default: the cache's]")] = None,
     teacher: Annotated[str | None, typer.Option(metavar="MODEL", help="Where the cache's teacher is now.")] = None,

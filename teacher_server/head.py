@@ -1,14 +1,15 @@
 """From hidden states to what the cache stores. Logits exist for only a few rows at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from cache_tools.arrays import Array
 from cache_tools.cache.tail import Positions, TailBasis
-from cache_tools.compute.device import float32_logits
+from cache_tools.compute.products import float32_logits, linear
 from cache_tools.errors import UserError
 
 
@@ -16,6 +17,11 @@ from cache_tools.errors import UserError
 class Head:
     weight: Tensor  # [vocabulary, width]
     bias: Tensor | None
+
+    @classmethod
+    def of(cls, weight: Tensor, bias: Tensor | None) -> Self:
+        """On a CPU, only float32 weights give float32 logits."""
+        return cls(weight.float() if weight.is_cpu else weight, bias)
 
     def logits(self, hidden: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """Rows of `hidden`, and their float32 logits."""
@@ -46,14 +52,14 @@ class TailCoder:
         return (code / scale[:, None]).round().to(torch.int8), scale
 
     def rebuild(self, code: Tensor, scale: Tensor, top_ids: Tensor) -> Tensor:
-        return self.tail.unshifted_tail(code, scale).scatter_(1, top_ids, -torch.inf)
+        return replace(self.tail, product=linear).unshifted_tail(code, scale).scatter_(1, top_ids, -torch.inf)
 
     def _correction(self, code: Tensor, true_tail: Tensor, top_ids: Tensor) -> Tensor:
         """The projection suits the average position. One Newton step on the KL fits the code to this one."""
         rebuilt = self.rebuild(code, code.new_ones(len(code)), top_ids).softmax(dim=1)
-        gradient = true_tail.sub_(rebuilt) @ self.tail.basis
+        gradient = linear(true_tail.sub_(rebuilt), self.tail.basis.T)
         direction = gradient / self.curvature
-        change = torch.mm(direction, self.tail.basis.T, out=true_tail)  # of each logit, along that direction
+        change = linear(direction, self.tail.basis)  # of each logit, along that direction
         mean = rebuilt.mul_(change).sum(dim=1)
         variance = rebuilt.mul_(change).sum(dim=1) - mean**2
         step = ((gradient * direction).sum(dim=1) / variance).nan_to_num(0).clamp(0, 1)

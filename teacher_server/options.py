@@ -29,7 +29,9 @@ TeacherOption = Annotated[str, typer.Option(metavar="MODEL", help="A Hugging Fac
 RevisionOption = Annotated[str | None, typer.Option(help="A branch, tag or commit of the teacher on the hub.")]
 EngineOption = Annotated[EngineName, typer.Option(help="auto is torch, or vllm when --tensor-parallel is above 1.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-DtypeOption = Annotated[DtypeName, typer.Option(help="auto is bfloat16 on a GPU that has it, and otherwise float32.")]
+DtypeOption = Annotated[
+    DtypeName, typer.Option(help="auto is bfloat16 where the device has it, and otherwise float32.")
+]
 TensorParallelOption = Annotated[int, typer.Option(min=1, help="GPUs to split the teacher over, with vLLM.")]
 TokenFileOption = Annotated[Path | None, typer.Option(help="The service's bearer token. Or set STILLHOUSE_TOKEN.")]
 PromptOption = Annotated[str, typer.Option(help="concise, paper, target-only, or a template file.")]

@@ -30,7 +30,7 @@ def translate_lines(teacher: Teacher, prompter: Prompter, lines: Corpus, out: Pa
             log.info("Nothing is left to translate")
             return
         with progress_bar(desc="translating", total=len(lines), initial=done, unit=" lines") as bar:
-            for batch in batched(islice(lines, done, None), 2 * teacher.run(lambda engine: engine.generation_batch)):
+            for batch in batched(islice(lines, done, None), teacher.run(lambda engine: engine.generation_batch)):
                 sources = [pair.source for pair in batch]
                 translations = translate_sentences(teacher, prompter, sources, temperature, seed=batch[0].line)
                 for pair, translation in zip(batch, translations, strict=True):

@@ -44,7 +44,7 @@ def translate_sentences(
         introduced = []
         for batch in batched(pending, teacher.run(lambda engine: engine.generation_batch)):
             most = min(max(budgets[at] for at in batch), min(room[at] for at in batch))
-            work = partial(_generate, replace(sampling, max_tokens=most))
+            work = partial(_generate, prompter.prefix, replace(sampling, max_tokens=most))
             replies = [ids for part in teacher.run_splitting(work, [prompts[at] for at in batch]) for ids in part]
             for at, ids in zip(batch, replies, strict=True):
                 ids = ids[: budgets[at]]  # so that a reply does not depend on its batch
@@ -79,8 +79,10 @@ def extract(reply: str, source: str, closing: str) -> str:
     return line.strip()
 
 
-def _generate(sampling: Sampling, engine: Engine, prompts: Sequence[list[int]]) -> list[list[int]]:
-    return engine.generate(prompts, sampling)
+def _generate(
+    prefix: tuple[int, ...], sampling: Sampling, engine: Engine, prompts: Sequence[list[int]]
+) -> list[list[int]]:
+    return engine.generate(prompts, prefix, sampling)
 
 
 @lru_cache(maxsize=1)

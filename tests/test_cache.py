@@ -17,7 +17,10 @@ from cache_tools import UserError, open_cache
 from cache_tools.cache import records, writer
 from cache_tools.cache.records import Ledger
 from cache_tools.corpus.pairs import Pair
-from tests.support import SAMPLE_PAIRS, precompute, run, shell, train, tree, write_tsv
+from cache_tools.corpus.reader import read_corpus
+from teacher_server.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.precompute import Precompute
+from tests.support import SAMPLE, SAMPLE_PAIRS, precompute, run, shell, train, tree, write_tsv
 from tests.teachers import small_teacher
 
 RANK = ("--tail-rank", 16)
@@ -125,7 +128,7 @@ def test_a_lost_manifest_does_not_let_other_settings_in(teacher, own_cache):
     before = tree(own_cache)
     with pytest.raises(UserError, match="damaged"):
         precompute(teacher, own_cache, *RANK, "--top-k", 8)
-    assert tree(own_cache) == before
+    assert {name: data for name, data in tree(own_cache).items() if "/drafts-" not in name} == before
 
 
 def test_an_unfinished_cache_is_not_taken_for_whole(own_cache):
@@ -133,6 +136,17 @@ def test_an_unfinished_cache_is_not_taken_for_whole(own_cache):
     assert json.loads(run("logit-cache", "info", own_cache, "--json"))["complete"] is False
     with pytest.raises(UserError, match="unfinished"):
         open_cache(own_cache)
+
+
+def test_a_stop_before_the_basis_keeps_the_teachers_work(teacher, cache, tmp_path):
+    corpus, request = read_corpus([str(SAMPLE)], "de", "en", limit=60), CacheRequest("de", "en", tail_rank=16)
+    with open_teacher(str(teacher), None, EngineOptions()) as model:
+        next(step for step in Precompute(model, corpus, request, tmp_path).run() if step.positions_done > 600)
+    first, _ = tmp_path.glob("setup/drafts-*/*")
+    first.write_bytes(first.read_bytes()[:-1] + b"x")
+    with open_teacher(str(teacher), None, EngineOptions()) as model:
+        steps = list(Precompute(model, corpus, request, tmp_path).run())
+    assert 200 < steps[0].positions_done < 300 and tree(tmp_path) == tree(cache)
 
 
 def test_the_first_record_wins(cache, own_cache):
@@ -175,7 +189,7 @@ def test_a_folder_that_is_not_a_cache_is_left_alone(teacher, tmp_path):
 
 @pytest.mark.parametrize(("change", "message"), [({"format_version": 2}, "Upgrade"), ({"folder": "../x"}, "outside")])
 def test_a_newer_format_or_a_reaching_record_is_refused(own_cache, change, message):
-    (own_cache / "zarr.json").write_bytes(records.seal(records.unseal(own_cache / "zarr.json") | change))
+    (own_cache / "zarr.json").write_bytes(records.seal(records.unseal(Ledger(own_cache).root, "zarr.json") | change))
     with pytest.raises(UserError, match=message):
         open_cache(own_cache)
 

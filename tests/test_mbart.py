@@ -127,7 +127,7 @@ def test_a_missing_language_says_how_to_add_it_and_adding_works(mbart25):
 @pytest.mark.parametrize(("temperature", "ratio"), [(1, 9), (2, 3), (float("inf"), 1)])
 def test_the_sampling_temperature(family, tmp_path, temperature, ratio):
     pairs = [[PAIRS[0]] * 900, [PAIRS[2]] * 100]
-    tasks = [Task(source_of(own), family, False, 512, tmp_path) for own in pairs]
+    tasks = [Task(source_of(own), family, None, 512, tmp_path) for own in pairs]
     mixture, seen = Mixture(tasks, Training(batch_tokens=500), temperature), dict.fromkeys(tasks, 0)
     for update in range(100):
         for task, part in mixture.update(update):

@@ -12,6 +12,9 @@ from safetensors.torch import load_file, save_file
 from cache_tools import UserError, open_cache
 from cache_tools.corpus.pairs import Pair
 from teacher_server.checkpoint import Checkpoint
+from teacher_server.engines import decoding
+from teacher_server.engines.interface import Sampling
+from teacher_server.engines.torch_engine import TorchEngine
 from teacher_server.head import Head
 from teacher_server.options import EngineOptions, open_teacher
 from teacher_server.prompts import Prompter
@@ -56,8 +59,29 @@ def test_each_position_lines_up_under_each_prompt(teacher, tmp_path, name, promp
 
 def test_a_real_teacher(tmp_path):
     plain = Plain(SMOL)
-    assert_matches_plain_pass(precompute(SMOL, tmp_path / "c", limit=4), plain, concise(plain))
+    assert_matches_plain_pass(precompute(SMOL, tmp_path / "c", "--dtype", "float32", limit=4), plain, concise(plain))
     assert open_cache(tmp_path / "c").manifest.licence == "apache-2.0"
+    pair = open_cache(precompute(SMOL, tmp_path / "auto", "--tail-rank", "full", limit=4))[0]
+    expected = (plain.logits(plain.chat(CONCISE.format(pair.source)), pair.target) / 2).softmax(dim=1).numpy()
+    assert np.abs(np.exp(pair.log_probs()) - expected).sum(axis=1).mean() / 2 < 0.02
+
+
+def test_generating_equals_transformers_own(teacher, monkeypatch):
+    monkeypatch.setattr(decoding, "_AT_ONCE", 6)
+    monkeypatch.setattr(decoding, "_LEAST_ROOM", 2)
+    plain, engine = Plain(teacher), TorchEngine.load(Checkpoint(str(teacher)), EngineOptions(device="cpu"))
+    prompts = [plain.ids(plain.chat(CONCISE.format(source))) for source, _ in SAMPLE_PAIRS[:14]]
+    stops = list(range(0, 700, 12))
+    with torch.no_grad():
+        replies = engine.generate(prompts, tuple(prompts[0][:20]), Sampling(stops, 15, 0, 0))
+    for prompt, reply in zip(prompts, replies, strict=True):
+        options = {"max_new_tokens": 15, "eos_token_id": stops, "pad_token_id": 0, "do_sample": False}
+        ids = torch.tensor([prompt])
+        assert (
+            reply
+            == plain.model.generate(ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].tolist()
+        )
+    assert len(set(map(len, replies))) > 3
 
 
 def test_llama_3s_tokenizer_and_template(llama3, tmp_path):

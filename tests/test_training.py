@@ -107,7 +107,10 @@ def test_one_line_out_for_each_line_in(learned):
 def test_the_export_equals_the_trained_model_and_needs_no_stillhouse(learned, tmp_path):
     run("nmt", "export", learned, tmp_path / "export")
     vocabulary, student, model = rebuilt(learned)
-    sources, targets = student.encode([Pair(0, *pair) for pair in SAMPLE_PAIRS[-8:]], DE_TO_EN)
+    encoded = zip(*student.encode([Pair(0, *pair) for pair in SAMPLE_PAIRS[-8:]], DE_TO_EN), strict=True)
+    sources, targets = zip(
+        *sorted(encoded, key=lambda pair: len(pair[0] + pair[1])), strict=True
+    )  # as a batch has them
     (batch,) = micro_batches(Encoded.of(sources, targets), vocabulary.eos_id, 9999, CPU)
     expected = (model(batch) @ model.target_embedding.weight.T).log_softmax(dim=1).gather(1, batch.target_ids[:, None])
     sides = [(vocabulary.source_names(), sources), (vocabulary.target_names(), targets)]
@@ -159,7 +162,8 @@ def test_dropout_keeps_its_share_and_its_mean():
 @pytest.fixture
 def task(learned, tmp_path):
     source = Source.open(Data(cache=learned.parent / "cache.zarr"), None, None)
-    return Task(source, rebuilt(learned)[1], True, 512, tmp_path)
+    student = rebuilt(learned)[1]
+    return Task(source, student, student.teacher_map(source.cache, DE_TO_EN), 512, tmp_path)
 
 
 def test_an_epoch_streams_every_pair_once_with_its_own_teacher(task, monkeypatch):
@@ -181,8 +185,11 @@ def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(learned, tas
     ((_, pairs),) = stream.Mixture([task], Training(batch_tokens=300)).update(0)
     moments = []
     for most_tokens, recompute in [(9999, False), (60, True)]:
-        updater = Updater(rebuilt(learned)[2], Training(dropout=0, gradient_checkpointing=recompute), CPU)
-        updater.update(0, [MicroBatch(b, task.teacher) for b in micro_batches(pairs, task.start_id, most_tokens, CPU)])
+        updater = Updater(
+            rebuilt(learned)[2], Training(dropout=0, precision="float32", gradient_checkpointing=recompute), CPU
+        )
+        batches = [MicroBatch(batch, task.teacher) for batch in micro_batches(pairs, task.start_id, most_tokens, CPU)]
+        updater.update(0, batches, len(pairs.target_ids))
         moments.append([state["exp_avg"] for state in updater.optimiser.state.values()])
     torch.testing.assert_close(*moments, atol=1e-6, rtol=1e-3)
 

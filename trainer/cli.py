@@ -17,6 +17,14 @@ OverridesArgument = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VAL
 RunArgument = Annotated[Path, typer.Argument(help="A finished run, or a folder that nmt export wrote.")]
 BeamOption = Annotated[int | None, typer.Option(min=1, max=100, help="[default: the run's]")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+StyleOption = Annotated[Literal["text", "json", "markdown", "latex"], typer.Option("--format", help="The table's.")]
+CometOption = Annotated[
+    bool, typer.Option("--comet", help="Add COMET. The first use installs it, apart from Stillhouse.")
+]
+_COMET_MODEL = "Unbabel/wmt22-comet-da"
+CometModelOption = Annotated[
+    str | None, typer.Option(help=f"A Hugging Face name or a .ckpt file. It implies --comet. [default: {_COMET_MODEL}]")
+]
 _LINES_AT_ONCE = 2048
 
 
@@ -48,6 +56,38 @@ def pivot(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
 
 
 @app.command()
+def train_lm(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
+    """Train a language model on monolingual text, to serve as a teacher with the target-only prompt."""
+    from trainer.config import LanguageModelConfig
+    from trainer.config_file import load_config
+
+    settings = load_config(LanguageModelConfig, config, overrides or ())
+
+    from trainer import ranks
+    from trainer.train_lm import train_language_model
+
+    loss = train_language_model(settings)["training"]["loss"]
+    if ranks.leads():
+        print(
+            f"valid loss {loss:.3f} nats a token\nUse it with --teacher {settings.out / 'model'} --prompt target-only"
+        )
+
+
+@app.command()
+def sweep(config: ConfigArgument, overrides: OverridesArgument = None, style: StyleOption = "text") -> None:
+    """Train every combination of the values under the config's sweep key, and draw a heat map. It resumes."""
+    from trainer.comparing.sweep import Sweep
+
+    grid = Sweep.load(config, overrides or ())
+
+    from trainer.comparing.run_sweep import run_sweep
+    from trainer.comparing.table import render
+
+    if comparison := run_sweep(grid):
+        print(render(comparison, style))
+
+
+@app.command()
 def translate(
     run: RunArgument,
     beam: BeamOption = None,
@@ -71,26 +111,58 @@ def translate(
 
 @app.command()
 def evaluate(
-    run: RunArgument,
+    run: Annotated[Path, typer.Argument(help="A finished run, an export, or a file with one translation a line.")],
     corpus: console.CorpusArgument,
     beam: BeamOption = None,
     tokenize: Annotated[
         Literal["13a", "intl", "zh", "char", "none"] | None, typer.Option(help="BLEU's. [default: the run's]")
     ] = None,
+    source_lang: Annotated[str | None, typer.Option(help="For a file of translations.")] = None,
+    target_lang: Annotated[str | None, typer.Option(help="For a file of translations.")] = None,
+    comet: CometOption = False,
+    comet_model: CometModelOption = None,
     columns: console.ColumnsOption = None,
     device: DeviceOption = "auto",
     as_json: console.JsonOption = False,
 ) -> None:
-    """Translate a corpus's sources, and score them against its targets with BLEU and chrF."""
-    from cache_tools.corpus.reader import read_corpus
-    from trainer.inference import scoring
-    from trainer.inference.translator import Translator
+    """Score translations of a corpus's sources against its targets, with BLEU, chrF and COMET."""
+    from trainer.inference.evaluate import Evaluation
+    from trainer.inference.scoring import describe
 
-    translator = Translator.of_run(run, device)
-    pairs = read_corpus(corpus, translator.settings.source_lang, translator.settings.target_lang, columns)
-    pairs.skipped.warn(pairs.name)
-    scores, _ = scoring.evaluate(translator, list(pairs), beam, tokenize)
-    print(json.dumps(scores, indent=2) if as_json else scoring.describe(scores))
+    evaluation = Evaluation(corpus, columns, tokenize, _comet_model(comet, comet_model), device)
+    is_file = run.exists() and not run.is_dir()
+    scores = evaluation.of_file(run, source_lang, target_lang) if is_file else evaluation.of_model(run, beam)
+    print(json.dumps(scores, indent=2) if as_json else describe(scores))
+
+
+@app.command()
+def compare(
+    runs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[NAME=]RUN...", help="Runs, folders of runs, or files of translations; baseline first."
+        ),
+    ],
+    held_out: Annotated[Literal["test", "valid"], typer.Option("--set", help="The runs' own set to score.")] = "test",
+    style: StyleOption = "text",
+    html: Annotated[Path | None, typer.Option(help="Also write a page with learning curves and translations.")] = None,
+    comet: CometOption = False,
+    comet_model: CometModelOption = None,
+    device: DeviceOption = "auto",
+    as_json: console.JsonOption = False,
+) -> None:
+    """Print a table of systems, with mean and spread over seeds and a significance test against the first."""
+    from trainer.comparing.comparison import Comparison
+    from trainer.comparing.systems import read_contest
+    from trainer.comparing.table import render
+
+    contest = read_contest(runs, held_out)
+    comparison = Comparison.of(contest, _comet_model(comet, comet_model), device)
+    print(render(comparison, "json" if as_json else style))
+    if html:
+        from trainer.comparing.report import write_report
+
+        write_report(contest, comparison, html)
 
 
 @app.command()
@@ -106,10 +178,15 @@ def export(
     print(f"Exported to {out}. Its README.md shows how to use it.")
 
 
+def _comet_model(is_wanted: bool, named: str | None) -> str | None:
+    return named or (_COMET_MODEL if is_wanted else None)
+
+
 def _print_scores(sets: Mapping[str, dict[str, Any]]) -> None:
+    from trainer import ranks
     from trainer.inference.scoring import describe
 
-    for name, scores in sets.items():
+    for name, scores in sets.items() if ranks.leads() else ():
         print(f"{name} ({scores['pairs']:,} pairs)\n{describe(scores)}")
 
 

@@ -20,6 +20,11 @@ BleuTokenizer = Literal["13a", "intl", "zh", "char", "none"]
 Layout = Literal["paper", "mbart-25", "mbart-50"]
 
 
+def _as_text(value: Any) -> Any:
+    """A cache is named by text, because a Path would spoil a URL."""
+    return str(value) if isinstance(value, Path) else value
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
@@ -27,12 +32,14 @@ class Section(BaseModel):
 class Data(Section):
     """One cache or corpus. A bare folder is a cache, and one or two bare files are a corpus."""
 
-    cache: Path | None = None
+    cache: Annotated[str, BeforeValidator(_as_text)] | None = None
     corpus: Files | None = None
     columns: str | None = None
     limit: PositiveInt | None = None
     sample: PositiveInt | None = None
     weight: Positive = 1.0
+    drop_unlikely: Share = 0.0
+    local_copy_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +54,8 @@ class Data(Section):
             raise ValueError("expected either cache or corpus")
         if self.limit and self.sample:
             raise ValueError("expected limit or sample, not both")
+        if self.corpus and (self.drop_unlikely or self.local_copy_gb):
+            raise ValueError("drop_unlikely and local_copy_gb are for a cache")
         return self
 
 
@@ -61,6 +70,12 @@ class Distill(Section):
     tail: bool = True
 
 
+def _refuse_url(value: Any) -> Any:
+    if isinstance(value, str) and "://" in value:
+        raise ValueError("expected a folder. Only caches and corpora can be URLs")
+    return value
+
+
 class Training(Section):
     epochs: PositiveInt | None = None
     max_updates: PositiveInt | None = None
@@ -72,9 +87,11 @@ class Training(Section):
     decay: Literal["inverse_sqrt", "none"] = "inverse_sqrt"
     weight_decay: Share = 0.0
     dropout: Share = 0.1
+    split_pieces: Share = 0.0
+    moving_average: NonNegativeInt = 0
     label_smoothing: Share = 0.1
     distill: Distill = Distill()
-    validate_every: PositiveInt | None = None
+    validate_every: PositiveInt | Literal["epoch"] | None = None
     stop_on: Literal["bleu", "loss"] = "bleu"
     patience: PositiveInt = 10
     keep_checkpoints: PositiveInt = 5
@@ -92,15 +109,35 @@ class Training(Section):
         return self.model_copy(update=update | budget)
 
 
-class RunConfig(Training):
-    out: Path
+class StoredRun(Training):
+    """What every command that trains has."""
+
+    out: Annotated[Path, BeforeValidator(_refuse_url)]
     model: str = "auto"
+    max_tokens: Annotated[int, Field(ge=8, le=MAX_POSITIONS)] = 512
+    prune: bool = True
+
+
+class LanguageModelConfig(StoredRun):
+    text: str
+    valid: str | None = None
+    model: Literal["auto", "tiny", "small", "base"] = "auto"
+    target_tokenizer: str | None = None
+    pieces: PositiveInt = 16000
+    stop_on: Literal["loss"] = "loss"
+
+    @model_validator(mode="after")
+    def check(self) -> Self:
+        if self.distill != Distill():
+            raise ValueError("distill would have no effect on a language model")
+        return self
+
+
+class RunConfig(StoredRun):
     source_lang: str | None = None
     target_lang: str | None = None
     valid: Data | None = None
     test: Data | None = None
-    max_tokens: Annotated[int, Field(ge=8, le=MAX_POSITIONS)] = 512
-    prune: bool = True
     beam: PositiveInt = 4
     bleu_tokenizer: BleuTokenizer | None = None
     layout: Layout = "paper"

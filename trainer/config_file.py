@@ -10,13 +10,17 @@ import yaml
 from pydantic import ValidationError
 
 from cache_tools.errors import UserError
-from trainer.config import Data, Distill, RunConfig, Stage1
+from trainer.config import Data, Distill, Stage1, StoredRun
 
-Config = TypeVar("Config", bound=RunConfig)
+Config = TypeVar("Config", bound=StoredRun)
 _SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}
 
 
 def load_config(kind: type[Config], path: Path, overrides: Sequence[str] = ()) -> Config:
+    return checked_config(kind, read_settings(path, overrides), path)
+
+
+def read_settings(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     settings = _parse(path.read_bytes(), str(path)) or {}
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a config. Expected lines of `key: value`.")
@@ -24,13 +28,24 @@ def load_config(kind: type[Config], path: Path, overrides: Sequence[str] = ()) -
         dotted, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"{override!r} is not an override. Expected key=value, such as distill.weight=1.")
-        *parents, key = dotted.split(".")
-        section = settings
-        for parent in parents:
-            section[parent] = section.get(parent) or {}
-            if not isinstance(section := section[parent], dict):
-                raise UserError(f"{override!r} cannot apply, because {parent} is not a mapping in {path}.")
-        section[key] = _parse(value, override)
+        set_key(settings, dotted, _parse(value, override))
+    return settings
+
+
+def set_key(settings: dict[str, Any], dotted: str, value: Any) -> None:
+    *parents, key = dotted.split(".")
+    for parent in parents:
+        inner = settings.get(parent) or {}
+        if parent == "cache" and isinstance(inner, str):
+            inner = {"cache": inner}
+        if not isinstance(inner, dict):
+            raise UserError(f"{dotted} cannot be set, because {parent} is not a mapping.")
+        settings[parent] = inner
+        settings = inner
+    settings[key] = value
+
+
+def checked_config(kind: type[Config], settings: Mapping[str, Any], path: Path) -> Config:
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
@@ -53,7 +68,7 @@ def _parse(text: str | bytes, name: str) -> Any:
         raise UserError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _explain(kind: type[RunConfig], problem: Mapping[str, Any]) -> str:
+def _explain(kind: type[StoredRun], problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         known = [name for section in (kind, Data, Distill, Stage1) for name in section.model_fields]

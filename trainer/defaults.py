@@ -12,13 +12,29 @@ def student_size(pairs: int) -> str:
 def student_defaults(size: str, pairs: int) -> dict[str, Any]:
     """A small corpus gets few source pieces, so that each is seen often, and small batches, for more updates."""
     by_size: dict[str, dict[str, Any]] = {
-        "tiny": {"learning_rate": 4e-3, "warmup": 300, "dropout": 0.2, "epochs": 100, "patience": 15},
+        "tiny": {"learning_rate": 4e-3, "warmup": 300, "dropout": 0.2, "epochs": 45, "patience": 5}
+        | {"weight_decay": 0.5, "split_pieces": 0.05, "moving_average": 300, "label_smoothing": 0.3},
         "small": {"learning_rate": 1.5e-3, "warmup": 1000, "dropout": 0.2, "epochs": 60},
         "base": {"learning_rate": 7e-4, "warmup": 4000, "dropout": 0.3, "epochs": 50},
     }
     return by_size[size] | {
         "source_pieces": 16_000 if size == "base" else _clamp(pairs // 2, 1000, 8000),
         "batch_tokens": _clamp(int(12 * pairs**0.5), 256, 8192),
+    }
+
+
+def language_model_size(sentences: int) -> str:
+    return "tiny" if sentences < 100_000 else "small" if sentences < 1_000_000 else "base"
+
+
+def language_model_defaults(size: str, sentences: int) -> dict[str, Any]:
+    student = student_defaults(size, sentences)
+    return {key: student[key] for key in ("learning_rate", "warmup", "batch_tokens")} | {
+        "pieces": student["source_pieces"],
+        "dropout": 0.1,
+        "label_smoothing": 0.0,  # a teacher's probabilities should be its true beliefs
+        "epochs": 20,
+        "patience": 5,
     }
 
 

@@ -9,14 +9,15 @@ from cache_tools.console import log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import refuse_changes
 from cache_tools.languages import base_code, standard_code
-from trainer import defaults
+from trainer import defaults, ranks
+from trainer.claim import budget_of, claimed, earlier_result, finish, prepare
 from trainer.config import Data, PivotConfig, Training
 from trainer.data.held_out import last_pairs, report_overlap
 from trainer.data.sources import Direction, Source
 from trainer.models.mbart import Mbart
 from trainer.provenance import Provenance
-from trainer.run_folder import RunFolder, read_json
-from trainer.session import HeldOut, Session, budget_of, claimed, open_optional
+from trainer.run_folder import read_json
+from trainer.session import HeldOut, Session, open_optional
 from trainer.training.checkpoints import load_tensors
 from trainer.training.loop import WEIGHTS
 
@@ -42,15 +43,14 @@ class _Leg:
 
 
 def pivot(config: PivotConfig) -> dict[str, Any]:
-    RunFolder(config.out).refuse_foreign()
+    prepare(config)
     config, stage1_keys = _with_defaults(config), config.stage1.model_fields_set
     pivots, direct = _open_legs(config)
     legs, test = pivots | {"direct": direct}, open_optional(config.test, direct.direction)
 
     inputs = {name: leg.inputs for name, leg in legs.items()} | {"valid": direct.inputs[1:], "test": [test]}
     with claimed(config, inputs) as run:
-        if result := run.result(budget_of(config)):
-            log.info("%s is already done", run.path)
+        if result := earlier_result(run, config):
             return result
         sets = {"valid": direct.valid, "test": list(test.pairs()) if test else []}
         held_out = {name: pairs for name, pairs in sets.items() if pairs}
@@ -59,7 +59,7 @@ def pivot(config: PivotConfig) -> dict[str, Any]:
 
         languages = [language for leg in legs.values() for language in leg.direction]
         session = Session(config, Mbart(config, sources, languages))
-        result = {"budget": budget_of(config), "overlap": overlap, "zero_shot": {}}
+        result = {"overlap": overlap, "zero_shot": {}}
         if pivots:
             result |= _stage1(session, config, list(pivots.values()), direct.direction, held_out, stage1_keys)
         if direct.training:
@@ -67,8 +67,7 @@ def pivot(config: PivotConfig) -> dict[str, Any]:
             valid = {direct.direction: direct.valid}
             result["stage2"] = session.train([direct.training], valid, config, run.path / "stage2")
         result["scores"] = session.publish(run.path, direct.direction, held_out)
-        run.finish(result)
-        return result
+        return finish(run, config, result)
 
 
 def _open_legs(config: PivotConfig) -> tuple[dict[str, _Leg], _Leg]:
@@ -93,7 +92,8 @@ def _stage1(
     `own_keys` are the settings that the user gave under stage1.
     """
     folder, budget = config.out / "stage1", budget_of(config.stage1)
-    finished = read_json(folder / "result.json") if (folder / "result.json").exists() else None
+    record = folder / "result.json"
+    finished = ranks.by_leader(lambda: read_json(record) if record.exists() else None)
     if finished and any(config.out.glob("stage2/checkpoints/*")):
         remedy = "Stage 2 has begun, so stage 1 is over. Give it its earlier budget, or use a new out."
         refuse_changes(folder, finished["budget"], {key: budget[key] for key in budget.keys() & own_keys}, remedy)
@@ -104,11 +104,11 @@ def _stage1(
     else:
         sources, valid = [leg.training for leg in legs if leg.training], {leg.direction: leg.valid for leg in legs}
         log.info("Stage 1: %s", " and ".join(map(str, valid)))
-        (folder / "result.json").unlink(missing_ok=True)
+        ranks.by_leader(lambda: record.unlink(missing_ok=True))
         summary = session.train(sources, valid, config.stage1, folder, config.stage1.temperature)
         scores = session.publish(folder, direction, held_out)
         finished = {"budget": budget, "training": summary, "scores": scores}
-        durable.write_json(folder / "result.json", finished)
+        ranks.by_leader(lambda: durable.write_json(record, finished))
     for name, score in finished["scores"].items():
         log.info("Zero-shot %s on %s: BLEU %.2f", direction, name, score["bleu"])
     return {"stage1": finished["training"], "zero_shot": finished["scores"]}

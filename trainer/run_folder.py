@@ -3,7 +3,7 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,12 @@ class RunFolder:
         shutil.rmtree(self.vocabulary, ignore_errors=True)
         durable.write_json(self._record, {"format_version": RUN_FORMAT_VERSION, "settings": settings})
 
+    def keep_vocabulary(self, write: Callable[[Path], None]) -> None:
+        """It is built once: a resumed run must have the same tokens, whatever library versions it has."""
+        if not self.vocabulary.exists():
+            with durable.replacing_folder(self.vocabulary) as scratch:
+                write(scratch)
+
     def result(self, budget: Mapping[str, Any]) -> dict[str, Any] | None:
         """The result, if the run has finished under this budget."""
         result = read_json(self._result) if self._result.exists() and self.model.exists() else None
@@ -108,6 +114,8 @@ def finished_model(path: Path) -> Path:
         run.record()
         if not run.model.exists():
             raise UserError(f"{path} has not finished training. Run its nmt command again to finish it.")
+        if (run.model / "config.json").exists() and not any(run.model.rglob("translator.json")):
+            raise UserError(f"{path} is a language model, which does not translate. Give {run.model} as a --teacher.")
         return run.model
     if not any(path.glob("translator.json")) and not any(path.glob("ctranslate2/translator.json")):
         raise UserError(f"{path} is not a run. Expected the out of nmt train or nmt pivot, or an exported folder.")

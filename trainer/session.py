@@ -2,33 +2,27 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
 from cache_tools import durable
-from cache_tools.compute.device import choose_device, reuse_freed_memory
 from cache_tools.console import log
-from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Pair
-from cache_tools.errors import UserError
+from trainer import ranks
 from trainer.config import Data, RunConfig, Training
 from trainer.data.sources import Direction, Source
 from trainer.data.stream import Mixture
 from trainer.data.task import Task
 from trainer.inference.export import model_card
-from trainer.inference.scoring import evaluate
+from trainer.inference.scoring import score
 from trainer.inference.translator import Translator, TranslatorSettings
 from trainer.models.family import Family
 from trainer.models.transformer import Transformer
 from trainer.provenance import Provenance
-from trainer.run_folder import BUDGET_KEYS, RunFolder, flatten
-from trainer.training.loop import Loop, total_updates
-from trainer.training.updater import Updater
+from trainer.training.loop import fit, total_updates
 from trainer.training.validation import ValidationSet, Validator
 
 HeldOut = Mapping[str, Sequence[Pair]]  # "valid" and "test", where there are any
@@ -36,33 +30,6 @@ HeldOut = Mapping[str, Sequence[Pair]]  # "valid" and "test", where there are an
 
 def open_optional(data: Data | None, direction: Direction) -> Source | None:
     return Source.open(data, *direction) if data else None
-
-
-def budget_of(config: Training) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config.model_dump()).items() if key.rpartition(".")[2] in BUDGET_KEYS}
-
-
-@contextmanager
-def claimed(config: RunConfig, inputs: Mapping[str, Sequence[Source | None]]) -> Iterator[RunFolder]:
-    """Data is compared by content, so that a run continues after its files have moved."""
-    reuse_freed_memory()
-    choose_device(config.device)
-    settings = _without_secrets(json.loads(json.dumps(config.model_dump(), default=str)))
-    identities = {key: [source.identity for source in sources if source] for key, sources in inputs.items()}
-    run = RunFolder(config.out)
-    with run.claim(settings | identities):
-        durable.write_file(
-            run.path / "config.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False).encode()
-        )
-        yield run
-
-
-def _without_secrets(settings: Any) -> Any:
-    if isinstance(settings, dict):
-        return {key: _without_secrets(value) for key, value in settings.items()}
-    if isinstance(settings, list):
-        return list(map(_without_secrets, settings))
-    return CorpusFile(settings).name if isinstance(settings, str) else settings
 
 
 class Session:
@@ -84,9 +51,11 @@ class Session:
         temperature: float = 1.0,
     ) -> dict[str, Any]:
         folder.mkdir(parents=True, exist_ok=True)
-        tasks = [
-            Task(source, self._family, training.distill.weight > 0, self._max_tokens, folder) for source in sources
-        ]
+        family, tasks = self._family, []
+        for source in sources:
+            cache = source.cache if training.distill.weight else None
+            teacher = family.teacher_map(cache, source.direction) if cache else None
+            tasks.append(Task(source, family, teacher, self._max_tokens, folder))
         mixture = Mixture(tasks, training, temperature)
         updates = total_updates(training, mixture)
         for task, repeats in zip(tasks, mixture.repeats(updates), strict=True):
@@ -96,25 +65,23 @@ class Session:
                 self.provenance.add_teacher(task.teacher.cache.manifest)
         sets = {direction: ValidationSet(pairs, self._settings(direction)) for direction, pairs in valid.items()}
         validator = Validator(self._family, sets, training.micro_batch_tokens, folder)
-        try:
-            updater = Updater(self.model, training, choose_device(training.device))
-            summary = Loop(updater, mixture, validator, training, folder).run()
-        except RuntimeError as error:
-            if "out of memory" not in str(error):  # in torch's words, and in CTranslate2's
-                raise
-            remedy = "Lower micro_batch_tokens or set gradient_checkpointing=true, and run the same command again."
-            raise UserError(f"The GPU ran out of memory. {remedy}") from None
+        summary = fit(self.model, mixture, validator, training, folder)
         return summary | {"distilled": {task.source.name: task.distilled_share for task in tasks if task.teacher}}
 
     def publish(self, folder: Path, direction: Direction, held_out: HeldOut) -> dict[str, Any]:
         """Write the model as it is now into `folder`/model, and score it on the held-out sets."""
+        return ranks.by_leader(lambda: self._publish(folder, direction, held_out))
+
+    def _publish(self, folder: Path, direction: Direction, held_out: HeldOut) -> dict[str, Any]:
         scores = {}
         with durable.replacing_folder(folder / "model") as scratch:
             translator_folder = self._family.write_model(self.model, scratch, direction, self._config.beam)
             self._settings(direction).save(translator_folder)
-            translator = Translator(translator_folder, self._config.device)
+            translator = Translator(translator_folder, str(ranks.own_device(self._config.device)))
             for name, pairs in held_out.items():
-                scores[name], translations = evaluate(translator, pairs)
+                translations = translator.translate([pair.source for pair in pairs])
+                scores[name] = score(translations, pairs, direction.target, self._config.bleu_tokenizer)
+                scores[name]["beam"] = self._config.beam
                 rows = (
                     {"source": pair.source, "target": pair.target, "hypothesis": own}
                     for pair, own in zip(pairs, translations, strict=True)

@@ -5,12 +5,16 @@ Zarr reads a missing chunk as zeros, so reads bypass it: each chunk is checked a
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numcodecs import VLenUTF8, blosc
 
 from cache_tools.arrays import Array
 from cache_tools.cache.records import METADATA, Attempt
+
+# By checksum. Most shards have the same shapes, so this halves the files that reading a block takes.
+_metadata: dict[str, Any] = {}
 
 
 def encode_group(whole: Mapping[str, Array], blocked: Mapping[str, Array], block_rows: int) -> dict[str, bytes]:
@@ -36,7 +40,9 @@ def encode_group(whole: Mapping[str, Array], blocked: Mapping[str, Array], block
 
 
 def read_chunk(attempt: Attempt, name: str, index: int = 0) -> Array:
-    metadata = json.loads(attempt.read(f"{name}/{METADATA}"))
+    digest = attempt.checksums[f"{name}/{METADATA}"]
+    if (metadata := _metadata.get(digest)) is None:
+        metadata = _metadata[digest] = json.loads(attempt.read(f"{name}/{METADATA}"))
     shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
     if 0 in metadata["shape"]:
         return np.zeros((shape[0], *metadata["shape"][1:]), metadata["data_type"])

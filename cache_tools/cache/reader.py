@@ -1,15 +1,17 @@
 """Reading a cache by block or by pair. Every byte is checked before it is used."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
-from pathlib import Path
+from itertools import chain
 
 import numpy as np
 
-from cache_tools.arrays import Array
+from cache_tools.ahead import ahead
+from cache_tools.arrays import Array, boundaries
 from cache_tools.cache import tail
 from cache_tools.cache.codec import read_chunk
+from cache_tools.cache.folder import Location
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.tail import Positions, TailBasis
@@ -30,6 +32,7 @@ def read_plan(ledger: Ledger) -> Plan:
 
 @dataclass(frozen=True)
 class BlockPairs:
+    number: int
     pairs: list[Pair]
     first_rows: Array  # where each pair starts among the block's positions
     lengths: Array
@@ -58,15 +61,15 @@ class CachedPair:
 
 
 class Cache:
-    def __init__(self, root: Path) -> None:
-        self.ledger = Ledger(root)
+    def __init__(self, location: Location) -> None:
+        self.ledger = Ledger(location)
         require_complete(self.ledger)
         self.manifest = self.ledger.manifest
         self.plan = read_plan(self.ledger)
         # Neighbouring pairs share a block, and neighbouring blocks a shard.
         self._shard = lru_cache(maxsize=256)(self.ledger.shard)
-        self._pair_columns = lru_cache(maxsize=1)(self._read_pair_columns)
-        self._block = lru_cache(maxsize=1)(lambda block: (self.block_pairs(block), self.block_positions(block)))
+        self._last_pairs = lru_cache(maxsize=1)(self.shard_pairs)
+        self._last_positions = lru_cache(maxsize=1)(self.block_positions)
 
     @cached_property
     def basis(self) -> TailBasis[Array]:
@@ -88,16 +91,29 @@ class Cache:
     def block_positions(self, block: int) -> Positions[Array]:
         return Positions(*(self.block_column(block, column.name) for column in fields(Positions)))
 
-    def block_pairs(self, block: int) -> BlockPairs:
-        shard, chunk = divmod(block, self.plan.shard_blocks)
-        start = self.plan.pairs_of(block).start - self.plan.pairs_of(block - chunk).start
-        own = slice(start, start + len(self.plan.pairs_of(block)))
-        lines, sources, targets, first_rows, lengths = (column[own] for column in self._pair_columns(shard))
-        pairs = list(map(Pair, lines.tolist(), sources, targets))
-        return BlockPairs(pairs, first_rows.astype(np.int64) - chunk * self.plan.block_rows, lengths.astype(np.int64))
+    def shard_pairs(self, shard: int) -> list[BlockPairs]:
+        columns = [read_chunk(self._shard(shard), name) for name in ("line", "source", "target", "first_row", "length")]
+        numbers, blocks = self.plan.blocks_of(shard), []
+        edges = boundaries(self.plan.block_pairs[numbers])
+        for chunk, number in enumerate(numbers):
+            lines, sources, targets, first_rows, lengths = (
+                column[edges[chunk] : edges[chunk + 1]] for column in columns
+            )
+            pairs = list(map(Pair, lines.tolist(), sources, targets))
+            within = first_rows.astype(np.int64) - chunk * self.plan.block_rows
+            blocks.append(BlockPairs(number, pairs, within, lengths.astype(np.int64)))
+        return blocks
 
-    def _read_pair_columns(self, shard: int) -> list[Array]:
-        return [read_chunk(self._shard(shard), name) for name in ("line", "source", "target", "first_row", "length")]
+    def blocks(self, shards: Iterable[int]) -> Iterator[BlockPairs]:
+        """The sentences of those shards, without their positions."""
+        return chain.from_iterable(ahead(self.shard_pairs, shards, self.ledger.root.at_once))
+
+    def pairs(self, numbers: Collection[int]) -> dict[int, Pair]:
+        """Those pairs' sentences, by number."""
+        wanted = set(numbers)
+        shards = sorted({self.plan.block_of(number) // self.plan.shard_blocks for number in wanted})
+        numbered = (zip(self.plan.pairs_of(block.number), block.pairs, strict=True) for block in self.blocks(shards))
+        return {number: pair for number, pair in chain.from_iterable(numbered) if number in wanted}
 
     def __len__(self) -> int:
         return self.manifest.pairs
@@ -107,7 +123,8 @@ class Cache:
             raise IndexError(f"{self.ledger.root} has pairs 0 to {len(self) - 1}, and no pair {index}.")
         index %= len(self)
         block = self.plan.block_of(index)
-        pairs, positions = self._block(block)
+        shard, chunk = divmod(block, self.plan.shard_blocks)
+        pairs, positions = self._last_pairs(shard)[chunk], self._last_positions(block)
         within = index - self.plan.pairs_of(block).start
         rows = slice(pairs.first_rows[within], pairs.first_rows[within] + pairs.lengths[within])
         return CachedPair(*pairs.pairs[within], positions[rows].map(np.copy), self)

@@ -6,11 +6,11 @@ Data counts only once a record names it. Each record is the `zarr.json` of a gro
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from cache_tools.cache.folder import Folder, Location, open_folder
 from cache_tools.cache.manifest import FORMAT_VERSION, Manifest
 from cache_tools.errors import DamagedFileError, UserError
 
@@ -28,11 +28,11 @@ def seal(content: Mapping[str, Any]) -> bytes:
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, sort_keys=True).encode()
 
 
-def unseal(path: Path) -> dict[str, Any]:
-    return parse_record(_read(path), path)
+def unseal(root: Folder, name: str) -> dict[str, Any]:
+    return parse_record(_read(root, name), root.path(name))
 
 
-def parse_record(data: bytes, path: Path) -> dict[str, Any]:
+def parse_record(data: bytes, path: str) -> dict[str, Any]:
     try:
         content = dict(json.loads(data)["attributes"]["stillhouse"])
     except (ValueError, KeyError, TypeError):
@@ -42,35 +42,37 @@ def parse_record(data: bytes, path: Path) -> dict[str, Any]:
     return content
 
 
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        raise DamagedFileError(path, "is missing") from None
+def _read(root: Folder, name: str) -> bytes:
+    if (data := root.read(name)) is None:
+        raise DamagedFileError(root.path(name), "is missing")
+    return data
+
+
+def record_name(shard: int) -> str:
+    return f"{RECORDS}/{shard:06d}/{METADATA}"
 
 
 @dataclass(frozen=True)
 class Attempt:
     """A Zarr group of arrays, as a record names it."""
 
-    root: Path
+    root: Folder
     folder: str
     checksums: dict[str, str]
     size: int
 
     @classmethod
-    def named_by(cls, record: Mapping[str, Any], root: Path, path: Path) -> "Attempt":
+    def named_by(cls, record: Mapping[str, Any], root: Folder, name: str) -> "Attempt":
         attempt = cls(root, record["folder"], record["checksums"], record["size"])
         # Caches are passed around, and a record from elsewhere must not reach outside its own.
-        if any(name.startswith("/") or ".." in name for name in [attempt.folder, *attempt.checksums]):
-            raise DamagedFileError(path, "names a file outside the cache")
+        if any(file.startswith("/") or ".." in file for file in [attempt.folder, *attempt.checksums]):
+            raise DamagedFileError(root.path(name), "names a file outside the cache")
         return attempt
 
     def read(self, name: str) -> bytes:
-        path = self.root / self.folder / name
-        data = _read(path)
+        data = _read(self.root, f"{self.folder}/{name}")
         if checksum(data) != self.checksums[name]:
-            raise DamagedFileError(path, "does not match its checksum")
+            raise DamagedFileError(self.root.path(f"{self.folder}/{name}"), "does not match its checksum")
         return data
 
     def damage(self) -> list[DamagedFileError]:
@@ -86,35 +88,35 @@ class Attempt:
 class Ledger:
     """A cache's manifest and the records of its shards."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, location: Location) -> None:
+        self.root = root = open_folder(location)
         if not is_cache(root):
-            found = "is not a logit cache" if root.exists() else "does not exist"
+            found = "is not a logit cache" if root.holds_files() else "does not exist, or is empty"
             raise UserError(f"{root} {found}. Expected a folder that precompute-logits wrote.")
-        content = unseal(root / METADATA)
+        content = unseal(root, METADATA)
         if content["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{root} has cache format {content['format_version']}, and this Stillhouse reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade Stillhouse."
             )
         if "manifest" not in content:
-            raise DamagedFileError(root / METADATA, "is not the manifest")
-        self.root = root
+            raise DamagedFileError(root.path(METADATA), "is not the manifest")
         self.identity = checksum(seal(content))
         self.manifest = Manifest.from_json(content["manifest"])
-        self.setup = Attempt.named_by(content, root, root / METADATA)
-
-    def record_path(self, shard: int) -> Path:
-        return self.root / RECORDS / f"{shard:06d}" / METADATA
+        self.setup = Attempt.named_by(content, root, METADATA)
 
     def shard(self, shard: int) -> Attempt:
-        path = self.record_path(shard)
-        record = unseal(path)
+        record = unseal(self.root, name := record_name(shard))
         if (record.get("cache"), record.get("shard")) != (self.identity, shard):
-            raise DamagedFileError(path, "belongs to another shard or another cache")
-        return Attempt.named_by(record, self.root, path)
+            raise DamagedFileError(self.root.path(name), "belongs to another shard or another cache")
+        return Attempt.named_by(record, self.root, name)
+
+    def is_recorded(self, shard: int) -> bool:
+        return self.root.read(record_name(shard)) is not None
 
     def unrecorded(self) -> list[int]:
-        return [shard for shard in range(self.manifest.shards) if not self.record_path(shard).exists()]
+        present = self.root.sizes(RECORDS)
+        return [shard for shard in range(self.manifest.shards) if record_name(shard) not in present]
 
 
 def signposts() -> dict[str, bytes]:
@@ -122,7 +124,6 @@ def signposts() -> dict[str, bytes]:
     return {f"{group}/{METADATA}": seal({"format_version": 1, "group": group}) for group in (SETUP, SHARDS, RECORDS)}
 
 
-def is_cache(root: Path) -> bool:
+def is_cache(root: Folder) -> bool:
     """Whether Stillhouse wrote this folder, however unfinished or damaged it is now."""
-    marked = (root / name for name in [METADATA, *signposts()])
-    return any(path.is_file() and b'"stillhouse"' in path.read_bytes() for path in marked)
+    return any(b'"stillhouse"' in (root.read(name) or b"") for name in [METADATA, *signposts()])

@@ -44,12 +44,13 @@ class TailBasis(Generic[T]):
 
     basis: T  # [tokens, rank] float32
     bias: T  # [tokens] float32
+    product: Callable[[Any, Any], Any] = lambda codes, basis: codes @ basis.T  # torch has faster ways
 
     def map(self, change: Callable[[T], U]) -> "TailBasis[U]":
         return TailBasis(change(self.basis), change(self.bias))
 
     def unshifted_tail(self, code: T, scale: T) -> T:
-        logits: T = (code * scale[:, None]) @ self.basis.T
+        logits: T = self.product(code * scale[:, None], self.basis)
         logits += self.bias
         return logits
 

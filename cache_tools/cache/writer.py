@@ -5,24 +5,23 @@ and the first record decides which attempt counts. No lock is needed, and equal 
 """
 
 import json
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cache_tools import durable
+from cache_tools.ahead import ahead
 from cache_tools.arrays import Array, boundaries
 from cache_tools.cache import records
 from cache_tools.cache.codec import encode_group
+from cache_tools.cache.folder import Folder
 from cache_tools.cache.manifest import FORMAT_VERSION, Manifest, Settings
 from cache_tools.cache.plan import Plan
-from cache_tools.cache.records import METADATA, RECORDS, SETUP, SHARDS, Ledger, checksum, seal
+from cache_tools.cache.records import METADATA, RECORDS, SETUP, SHARDS, Ledger, checksum, record_name, seal
 from cache_tools.cache.tail import Positions, concatenate
-from cache_tools.cache.verify import shard_damage
+from cache_tools.cache.verify import damage_by_shard
 from cache_tools.console import log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import DamagedFileError, UserError, refuse_changes
@@ -59,26 +58,32 @@ def encode_shard(blocks: Sequence[Block], block_rows: int) -> Files:
     return encode_group(by_pair, vars(by_position), block_rows)
 
 
-def refuse_foreign_folder(root: Path) -> None:
-    if not records.is_cache(root) and durable.holds_files(root):
+def refuse_foreign_folder(root: Folder) -> None:
+    # In this order, because a rival run's first file is one that marks the folder.
+    if root.holds_files() and not records.is_cache(root):
         raise UserError(f"{root} exists and is not a logit cache, so it was left alone. Choose another --out.")
 
 
-def resume(root: Path, settings: Settings) -> Ledger | None:
+def resume(root: Folder, settings: Settings) -> Ledger | None:
     """The cache at `root`, or None if its manifest and setup have yet to be written, or written again."""
     refuse_foreign_folder(root)
-    if not (root / METADATA).exists():
+    if root.read(METADATA) is None:
         return None
     try:
         ledger = Ledger(root)
     except DamagedFileError:
         return None
     _refuse_other_settings(ledger, settings)
-    _write_signposts(root)
+    write_signposts(root)
     return None if ledger.setup.damage() else ledger
 
 
-def commit_setup(root: Path, manifest: Manifest, files: Files) -> Ledger:
+def write_signposts(root: Folder) -> None:
+    if changed := {name: data for name, data in records.signposts().items() if root.read(name) != data}:
+        root.write(changed)
+
+
+def commit_setup(root: Folder, manifest: Manifest, files: Files) -> Ledger:
     """Start a cache, or restore its damaged setup. If another run started it first, that run's setup counts."""
     description = _describe(f"{SETUP}/", files)
     sealed = seal({"format_version": FORMAT_VERSION, "manifest": asdict(manifest)} | description)
@@ -87,15 +92,16 @@ def commit_setup(root: Path, manifest: Manifest, files: Files) -> Ledger:
         if rival := resume(root, manifest.settings):
             return rival
         raise UserError(
-            f"{root / METADATA} or the basis in {root / SETUP} is damaged, and computing them again gave other bytes "
-            "than the shards were made with. Use the settings, machine and engine that made the cache, or a new --out."
+            f"{root.path(METADATA)} or the basis in {root.path(SETUP)} is damaged, and computing them again gave other "
+            "bytes than the shards were made with. Use the settings, machine and engine that made the cache, or a new "
+            "--out."
         )
-    _write_signposts(root)
+    write_signposts(root)
     _write_attempt(root, description["folder"], files)
-    if not _create(root / METADATA, sealed):
+    if not root.create(METADATA, sealed):
         if not owners and (rival := resume(root, manifest.settings)):
             return rival
-        durable.write_file(root / METADATA, sealed)
+        root.write({METADATA: sealed})
     return Ledger(root)
 
 
@@ -104,31 +110,29 @@ def commit_shard(ledger: Ledger, shard: int, files: Files) -> None:
     try:
         _write_attempt(ledger.root, description["folder"], files)
     except FileNotFoundError:
-        if ledger.record_path(shard).exists():
+        if ledger.is_recorded(shard):
             return  # another run finished the cache and swept this attempt away
         raise
-    _create(ledger.record_path(shard), seal({"cache": ledger.identity, "shard": shard} | description))
+    ledger.root.create(record_name(shard), seal({"cache": ledger.identity, "shard": shard} | description))
 
 
 def withdraw_damaged(ledger: Ledger) -> list[int]:
     """Remove the records of damaged shards, and return every shard that is left to compute."""
-    for shard in range(ledger.manifest.shards):
-        if ledger.record_path(shard).exists() and (damage := shard_damage(ledger, shard)):
+    recorded = sorted(set(range(ledger.manifest.shards)).difference(ledger.unrecorded()))
+    for shard, damage in zip(recorded, damage_by_shard(ledger, recorded), strict=True):
+        if damage:
             log.warning("Repairing shard %d: %s", shard, damage[0].finding)
-            ledger.record_path(shard).unlink(missing_ok=True)
+            ledger.root.remove(record_name(shard))
     return ledger.unrecorded()
 
 
 def sweep(ledger: Ledger) -> None:
-    """Once every shard has its record, remove the attempts that lost or were cut short."""
-    attempts = [ledger.setup, *map(ledger.shard, range(ledger.manifest.shards))]
-    kept = {ledger.root / attempt.folder for attempt in attempts}
-    for group in (SETUP, SHARDS):
-        for folder in (ledger.root / group).iterdir():
-            if folder.is_dir() and folder not in kept:
-                shutil.rmtree(folder, ignore_errors=True)
-    for torn in ledger.root.rglob(f".*{durable.PARTIAL_SUFFIX}"):
-        torn.unlink(missing_ok=True)
+    """Once every shard has its record, remove the drafts, and the attempts that lost or were cut short."""
+    root = ledger.root
+    attempts = [ledger.setup, *ahead(ledger.shard, range(ledger.manifest.shards), root.at_once)]
+    for stray in {*root.subfolders(SETUP), *root.subfolders(SHARDS)} - {attempt.folder for attempt in attempts}:
+        root.remove(stray)
+    root.remove_torn()
 
 
 def _refuse_other_settings(ledger: Ledger, settings: Settings) -> None:
@@ -138,11 +142,11 @@ def _refuse_other_settings(ledger: Ledger, settings: Settings) -> None:
     refuse_changes(ledger.root, stored, asked, "Use the earlier settings to continue it, or a new --out.")
 
 
-def _owners_of_records(root: Path) -> set[str]:
+def _owners_of_records(root: Folder) -> set[str]:
     owners = set()
-    for path in (root / RECORDS).glob(f"*/{METADATA}"):
+    for name in root.sizes(RECORDS):
         with suppress(DamagedFileError, KeyError):
-            owners.add(records.unseal(path)["cache"])
+            owners.add(records.unseal(root, name)["cache"])
     return owners
 
 
@@ -152,27 +156,5 @@ def _describe(prefix: str, files: Files) -> dict[str, Any]:
     return {"folder": folder, "checksums": checksums, "size": sum(map(len, files.values()))}
 
 
-def _write_signposts(root: Path) -> None:
-    for name, data in records.signposts().items():
-        if not (root / name).is_file() or (root / name).read_bytes() != data:
-            durable.write_file(root / name, data)
-
-
-def _write_attempt(root: Path, folder: str, files: Files) -> None:
-    for name, data in files.items():
-        durable.write_file(root / folder / name, data)
-    for written in {(root / folder / name).parent for name in files} | {(root / folder).parent}:
-        durable.flush(written)
-
-
-def _create(path: Path, data: bytes) -> bool:
-    """Create a record unless one exists. A torn one fails its checksum, and is then repaired like any damage."""
-    path.parent.mkdir(exist_ok=True)
-    try:
-        with path.open("xb") as file:
-            file.write(data)
-    except FileExistsError:
-        return False
-    durable.flush(path)
-    durable.flush(path.parent)
-    return True
+def _write_attempt(root: Folder, folder: str, files: Files) -> None:
+    root.write({f"{folder}/{name}": data for name, data in files.items()})

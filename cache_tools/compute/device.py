@@ -36,10 +36,16 @@ def is_ampere_or_newer(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
-def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+def has_bfloat16(device: torch.device) -> bool:
     """Where bfloat16 is emulated, it is hundreds of times slower than float32."""
+    if device.type == "cpu":
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.mkldnn.is_available()
+    return is_ampere_or_newer(device)
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     if name == "auto":
-        return torch.bfloat16 if is_ampere_or_newer(device) else torch.float32
+        return torch.bfloat16 if has_bfloat16(device) else torch.float32
     return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
 
 
@@ -47,12 +53,3 @@ def to_device(array: Array, device: torch.device) -> torch.Tensor:
     """Copy through pinned memory, so that the host does not wait for the GPU."""
     tensor = torch.from_numpy(array.astype(np.int64) if array.dtype == np.uint32 else array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
-
-
-def float32_logits(hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    """[rows, width] x [tokens, width]. Rounding a logit near 20 to bfloat16 would move its probability by 6%."""
-    if hidden.is_cuda and hidden.dtype != torch.float32:
-        logits = torch.mm(hidden, weight.T, out_dtype=torch.float32)
-    else:
-        logits = torch.mm(hidden, weight.T).float()
-    return logits if bias is None else logits.add_(bias)

@@ -50,6 +50,15 @@ def read_sentences(location: str | None) -> Corpus:
     )
 
 
+def read_monolingual(location: str) -> Corpus:
+    """The usable lines of a file, each as both sides of a pair."""
+    file, skipped = CorpusFile(location), Skipped()
+    pairs = (Pair(number, line, line) for number, line in enumerate(file.lines(), 1))
+    if not (corpus := Corpus(usable_pairs(pairs, skipped), file.name, skipped)):
+        raise UserError(f"{file.name} has no usable lines. Expected one sentence a line.")
+    return corpus
+
+
 def seeded_sample(population: int, count: int, seed: int | str = 0) -> list[int]:
     return sorted(random.Random(seed).sample(range(population), min(count, population)))
 

@@ -41,7 +41,7 @@ class Engine(Protocol):
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         """[target positions, width], after the final norm. Most or all of the prompts start with `prefix`."""
 
-    def generate(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
+    def generate(self, prompts: Sequence[list[int]], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
         """Each prompt's continuation, up to and including its first stop id."""
 
     def close(self) -> None: ...

@@ -5,17 +5,18 @@ MLP run on target positions only.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
-from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+from torch.nn.functional import rms_norm, silu
 
 from cache_tools.arrays import Array, boundaries, common_length, ranges
 from cache_tools.compute.attention import Packing, attend
 from cache_tools.compute.device import to_device
+from cache_tools.compute.products import linear
 from teacher_server.engines.interface import Example
 
 KeysAndValues = list[tuple[Tensor, Tensor]]  # for each layer, two of [tokens, key heads, head width]
@@ -32,6 +33,26 @@ def can_pack(config: Any) -> bool:
     )
 
 
+@dataclass(frozen=True)
+class Past:
+    """The keys and values that sequences continue from. Sequence i has lengths[i] rows, from starts[i]."""
+
+    layers: KeysAndValues
+    starts: Array
+    lengths: Array
+
+    def only(self, sequences: Array) -> "Past":
+        return Past(self.layers, self.starts[sequences], self.lengths[sequences])
+
+    def joined(self, other: "Past") -> "Past":
+        layers = [
+            (torch.cat([keys, more_keys]), torch.cat([values, more_values]))
+            for (keys, values), (more_keys, more_values) in zip(self.layers, other.layers, strict=True)
+        ]
+        starts = np.append(self.starts, other.starts + len(self.layers[0][0]))
+        return Past(layers, starts, np.append(self.lengths, other.lengths))
+
+
 class PackedForward:
     def __init__(self, decoder: Any, device: torch.device) -> None:
         self._decoder, self._device = decoder, device
@@ -40,48 +61,81 @@ class PackedForward:
 
     def use_prefix(self, prefix: tuple[int, ...]) -> None:
         if prefix != self._prefix:
-            state: KeysAndValues = []
             self._prefix, self._prefix_state = (), []
             if prefix:
-                self._run([list(prefix)], shared=np.zeros(1, np.int64), wanted=np.ones(1, np.int64), keep=state)
-            self._prefix, self._prefix_state = prefix, state
+                self._prefix_state = self.begin([list(prefix)])[1].layers
+            self._prefix = prefix
 
     def __call__(self, examples: Sequence[Example]) -> Tensor:
-        # A prompt's last token predicts the target's first, so it is never left to the prefix.
-        shared = np.array([common_length(self._prefix, example.prompt[:-1]) for example in examples])
-        own = [example.inputs[skip:] for example, skip in zip(examples, shared, strict=True)]
-        return self._run(own, shared, wanted=np.array([len(example.target) for example in examples]))
+        past = self._shared_with([example.prompt for example in examples])
+        own = [example.inputs[skip:] for example, skip in zip(examples, past.lengths, strict=True)]
+        return self._run(own, past, wanted=np.array([len(example.target) for example in examples]))
 
-    def _run(self, own: list[list[int]], shared: Array, wanted: Array, keep: KeysAndValues | None = None) -> Tensor:
-        """Sequence i continues the first shared[i] tokens of the prefix, and gives its last wanted[i] rows."""
+    def begin(self, prompts: Sequence[list[int]]) -> tuple[Tensor, Past]:
+        """Each prompt's last hidden state, and what `extend` needs to go on from it."""
+        past = self._shared_with(prompts)
+        return self.extend([prompt[skip:] for prompt, skip in zip(prompts, past.lengths, strict=True)], past)
+
+    def extend(self, own: list[list[int]], past: Past) -> tuple[Tensor, Past]:
+        layers: KeysAndValues = []
+        hidden = self._run(own, past, wanted=np.ones(len(own), np.int64), keep=layers)
+        lengths = past.lengths + [len(ids) for ids in own]
+        return hidden, Past(layers, boundaries(lengths)[:-1], lengths)
+
+    def _shared_with(self, prompts: Sequence[list[int]]) -> Past:
+        # A prompt's last token predicts the target's first, so it is never left to the prefix.
+        shared = np.array([common_length(self._prefix, prompt[:-1]) for prompt in prompts])
+        return Past(self._prefix_state, np.zeros_like(shared), shared)
+
+    def _run(self, own: list[list[int]], past: Past, wanted: Array, keep: KeysAndValues | None = None) -> Tensor:
+        """Sequence i gives its last wanted[i] rows."""
         decoder, device = self._decoder, self._device
         lengths = np.array([len(ids) for ids in own])
         edges = boundaries(lengths)
-        queries, keys = Packing.of(lengths, device), Packing.of(shared + lengths, device)
-        # Each sequence's keys: its share of the prefix's rows, then its own, which follow them.
-        starts = np.stack([np.zeros_like(shared), len(self._prefix) + edges[:-1]], axis=1)
-        key_rows = to_device(ranges(starts.ravel(), np.stack([shared, lengths], axis=1).ravel()), device)
+        queries, keys = Packing.of(lengths, device), Packing.of(past.lengths + lengths, device)
+        # Each sequence's keys: its share of the past's rows, then its own, which follow them.
+        starts = np.stack([past.starts, (len(past.layers[0][0]) if past.layers else 0) + edges[:-1]], axis=1)
+        key_rows = to_device(ranges(starts.ravel(), np.stack([past.lengths, lengths], axis=1).ravel()), device)
         wanted_rows = to_device(ranges(edges[1:] - wanted, wanted), device)
 
-        hidden = decoder.embed_tokens(to_device(np.concatenate(own), device))  # [tokens, width]
-        cos, sin = decoder.rotary_emb(hidden, to_device(ranges(shared, lengths), device)[None])
+        # The residual stream stays float32, whatever the weights are: rounding it is most of bfloat16's error.
+        hidden = decoder.embed_tokens(to_device(np.concatenate(own), device)).float()  # [tokens, width]
+        dtype = decoder.embed_tokens.weight.dtype
+        angles = decoder.rotary_emb(hidden, to_device(ranges(past.lengths, lengths), device)[None])
+        cos, sin = (part[0, :, None] for part in angles)  # [tokens, 1, head width]
         for number, layer in enumerate(decoder.layers):
-            attention, normed = layer.self_attn, layer.input_layernorm(hidden)
+            attention, normed = layer.self_attn, _norm(layer.input_layernorm, hidden).to(dtype)
             projections = (attention.q_proj, attention.k_proj, attention.v_proj)
-            query, key, value = (project(normed).unflatten(1, (-1, attention.head_dim)) for project in projections)
-            query, key = apply_rotary_pos_emb(query, key, cos[0], sin[0])
-            if keep is not None:
-                keep.append((key, value))
-            if self._prefix:
-                earlier_key, earlier_value = self._prefix_state[number]
+            query, key, value = (_apply(part, normed).unflatten(1, (-1, attention.head_dim)) for part in projections)
+            query, key = (_rotate(part, cos, sin).to(dtype) for part in (query, key))
+            if past.layers:
+                earlier_key, earlier_value = past.layers[number]
                 key = torch.cat([earlier_key, key]).index_select(0, key_rows)
                 value = torch.cat([earlier_value, value]).index_select(0, key_rows)
+            if keep is not None:
+                keep.append((key, value))
             attended = attend(query, key, value, queries, keys, causal=True).flatten(1)
             if layer is decoder.layers[-1]:
                 hidden, attended = hidden[wanted_rows], attended[wanted_rows]
-            hidden += attention.o_proj(attended)
+            hidden += _apply(attention.o_proj, attended)
             # The widest tensors of the pass are updated in place, which the module's own forward does not do.
-            mlp, normed = layer.mlp, layer.post_attention_layernorm(hidden)
-            hidden += mlp.down_proj(silu(mlp.gate_proj(normed), inplace=True).mul_(mlp.up_proj(normed)))
-        normed_output: Tensor = decoder.norm(hidden)
-        return normed_output
+            mlp, normed = layer.mlp, _norm(layer.post_attention_layernorm, hidden).to(dtype)
+            gated = silu(_apply(mlp.gate_proj, normed), inplace=True).mul_(_apply(mlp.up_proj, normed))
+            hidden += _apply(mlp.down_proj, gated)
+        return _norm(decoder.norm, hidden)
+
+
+def _apply(projection: Any, rows: Tensor) -> Tensor:
+    return linear(rows, projection.weight, projection.bias)
+
+
+def _norm(module: Any, hidden: Tensor) -> Tensor:
+    return rms_norm(hidden, hidden.shape[1:], module.weight.float(), module.variance_epsilon)
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """transformers' `apply_rotary_pos_emb`, with one new tensor in place of five."""
+    rotated, half = heads * cos, heads.shape[-1] // 2
+    rotated[..., :half].addcmul_(heads[..., half:], sin[..., :half], value=-1)
+    rotated[..., half:].addcmul_(heads[..., :half], sin[..., half:])
+    return rotated

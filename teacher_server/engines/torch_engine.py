@@ -8,13 +8,15 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig
 
-from cache_tools.compute.device import choose_device, choose_dtype, float32_logits
+from cache_tools.compute.device import choose_device
 from cache_tools.errors import UserError
 from cache_tools.hub import load_pretrained
 from teacher_server.checkpoint import Checkpoint
+from teacher_server.engines.decoding import decode
 from teacher_server.engines.interface import Example, Sampling
 from teacher_server.engines.lanes import Lanes
 from teacher_server.engines.packed import PackedForward, can_pack
+from teacher_server.engines.precision import teacher_dtype
 from teacher_server.head import Head
 from teacher_server.options import EngineOptions
 
@@ -26,17 +28,19 @@ class TorchEngine:
         on_gpu = model.device.type == "cuda"
         self._lanes = Lanes(1 if on_gpu else torch.get_num_threads())
         self.batch_tokens = 16384 if on_gpu else 1024 * self._lanes.count
-        self.generation_batch = 128 if on_gpu else 32
         output = model.get_output_embeddings()
-        self.head = Head(output.weight, output.bias)
+        self.head = Head.of(output.weight, output.bias)
         self._packed = PackedForward(model.base_model, model.device) if can_pack(model.config) else None
+        self.generation_batch = 512 if self._packed else 128 if on_gpu else 32
         if self._packed is None:
             self._refuse_altered_logits()
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: EngineOptions) -> Self:
         device = choose_device(options.device)
-        model = load_pretrained(AutoModelForCausalLM, checkpoint.weights_folder(), choose_dtype(options.dtype, device))
+        model = load_pretrained(
+            AutoModelForCausalLM, checkpoint.weights_folder(), teacher_dtype(checkpoint, options, device)
+        )
         return cls(model.to(device))
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
@@ -49,7 +53,10 @@ class TorchEngine:
         rows = (hidden[at, len(example.prompt) - 1 : len(example.inputs)] for at, example in enumerate(examples))
         return torch.cat(list(rows))
 
-    def generate(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
+    def generate(self, prompts: Sequence[list[int]], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
+        if self._packed:
+            self._packed.use_prefix(prefix)
+            return decode(self._packed, self.head, prompts, sampling)
         ids = pad_sequence([torch.tensor(prompt) for prompt in prompts], True, -1, "left").to(self._model.device)
         randomness = {"do_sample": True, "temperature": sampling.temperature, "top_k": 0}
         torch.manual_seed(sampling.seed)
@@ -74,8 +81,8 @@ class TorchEngine:
         """The head is one linear map, so a family that scales or caps its logits would be cached wrongly."""
         example = Example([1], list(range(2, 10)))
         own = self._model(torch.tensor([example.inputs], device=self._model.device)).logits[0].float()
-        ours = float32_logits(self.hidden_states([example], ()), self.head.weight, self.head.bias)
-        tolerance = max(4 * torch.finfo(self.head.weight.dtype).eps, 1e-4) * own.abs().max()
+        [(_, ours)] = self.head.logits(self.hidden_states([example], ()))
+        tolerance = max(4 * torch.finfo(self._model.dtype).eps, 1e-4) * own.abs().max()
         if (own - ours).abs().max() > tolerance:
             family = self._model.config.model_type
             raise UserError(

@@ -17,10 +17,11 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from cache_tools.compute.device import choose_device, choose_dtype
+from cache_tools.compute.device import choose_device
 from cache_tools.errors import UserError
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.interface import Example, Sampling
+from teacher_server.engines.precision import teacher_dtype
 from teacher_server.head import Head
 from teacher_server.options import EngineOptions
 
@@ -48,7 +49,7 @@ class VllmEngine:
             os.environ.setdefault(name, value)
         self._checkpoint, self._options, self._folder = checkpoint, options, checkpoint.weights_folder()
         self._device = choose_device()
-        self._dtype = choose_dtype(options.dtype, self._device)
+        self._dtype = teacher_dtype(checkpoint, options, self._device)
         self.batch_tokens, self.generation_batch = (65536, 512) if self._device.type == "cuda" else (1024, 32)
         self._runner: str | None = None
         self._llm: Any = None
@@ -62,7 +63,7 @@ class VllmEngine:
         for path in sorted(self._folder.glob("*.safetensors")):
             with safe_open(path, "pt") as file:
                 if name in file.keys():  # noqa: SIM118 (not a dict)
-                    return Head(file.get_tensor(name).to(self._device, self._dtype), None)
+                    return Head.of(file.get_tensor(name).to(self._device, self._dtype), None)
         raise UserError(f"{self._checkpoint.name} has no tensor {name}. Use --engine torch.")
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
@@ -76,7 +77,7 @@ class VllmEngine:
         rows = [state[-len(example.target) :] for state, example in zip(states, examples, strict=True)]
         return torch.cat(rows).to(self._device, self._dtype)
 
-    def generate(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
+    def generate(self, prompts: Sequence[list[int]], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
         from vllm import SamplingParams
 
         shared = {"temperature": sampling.temperature, "max_tokens": sampling.max_tokens}

@@ -10,8 +10,9 @@ from typing import Any
 import httpx
 
 from cache_tools.cache import writer
+from cache_tools.cache.folder import Folder
 from cache_tools.cache.manifest import FORMAT_VERSION, Manifest
-from cache_tools.cache.records import METADATA, Attempt, Ledger, checksum, parse_record
+from cache_tools.cache.records import METADATA, Attempt, Ledger, checksum, parse_record, record_name
 from cache_tools.console import log
 from cache_tools.corpus.pairs import Corpus, batched
 from cache_tools.errors import UserError
@@ -63,7 +64,7 @@ class Service:
 
 
 def precompute_remotely(
-    service: Service, corpus: Corpus, request: CacheRequest, out: Path, teacher: str | None, revision: str | None
+    service: Service, corpus: Corpus, request: CacheRequest, out: Folder, teacher: str | None, revision: str | None
 ) -> Iterator[Progress]:
     identity = TeacherIdentity(**json.loads(service.call("GET", "teacher")))
     is_served = teacher is None or identity.name in (teacher, str(Path(teacher).resolve()))
@@ -91,27 +92,27 @@ def precompute_remotely(
     _download(service, job.id, out, ledger)
 
 
-def _download(service: Service, cache_id: str, out: Path, ledger: Ledger | None) -> None:
+def _download(service: Service, cache_id: str, out: Folder, ledger: Ledger | None) -> None:
     """Through the same commit protocol as a local run, so a download resumes and is never taken for whole."""
 
     def fetch(name: str) -> bytes:
         return service.call("GET", f"caches/{cache_id}/files/{name}")
 
     def fetch_attempt(record: dict[str, Any]) -> dict[str, bytes]:
-        attempt = Attempt.named_by(record, out, out)
+        attempt = Attempt.named_by(record, out, METADATA)
         files = {name: fetch(f"{attempt.folder}/{name}") for name in attempt.checksums}
         if damaged := [name for name, data in files.items() if checksum(data) != attempt.checksums[name]]:
             raise UserError(f"{attempt.folder}/{damaged[0]} arrived damaged. Run the same command again.")
         return files
 
     sealed = fetch(METADATA)
-    root = parse_record(sealed, Path(METADATA))
+    root = parse_record(sealed, METADATA)
     if root["format_version"] != FORMAT_VERSION:
         raise UserError(f"{service.name} writes cache format {root['format_version']}. Use the same Stillhouse as it.")
     ledger = ledger or writer.commit_setup(out, Manifest.from_json(root["manifest"]), fetch_attempt(root))
     if ledger.identity != checksum(sealed):
         raise UserError(f"{out} was begun on another machine or engine, with another basis. Use a new --out.")
     for shard in writer.withdraw_damaged(ledger):
-        name = ledger.record_path(shard).relative_to(out)
-        writer.commit_shard(ledger, shard, fetch_attempt(parse_record(fetch(name.as_posix()), name)))
+        name = record_name(shard)
+        writer.commit_shard(ledger, shard, fetch_attempt(parse_record(fetch(name), name)))
     writer.sweep(ledger)

@@ -26,12 +26,10 @@ class Batch:
 
 
 def micro_batches(pairs: Encoded, start_id: int, most_tokens: int, device: torch.device) -> Iterator[Batch]:
-    runs = runs_within(np.maximum(pairs.source_lengths, pairs.target_lengths), most_tokens)
-    by_length = np.argsort(pairs.target_lengths, kind="stable")
-    if len(runs) > 1:  # similar lengths together: attention pads them where it has no variable-length kernel
-        runs = runs_within(np.maximum(pairs.source_lengths, pairs.target_lengths)[by_length], most_tokens)
-    for run in runs:
-        part = pairs if len(runs) == 1 else pairs.select(by_length[run])
+    # Similar lengths together: attention pads them where it has no variable-length kernel.
+    by_length = np.argsort(pairs.source_lengths + pairs.target_lengths, kind="stable")
+    for run in runs_within(np.maximum(pairs.source_lengths, pairs.target_lengths)[by_length], most_tokens):
+        part = pairs.select(by_length[run])
         decoder_ids = np.roll(part.target_ids, 1)
         decoder_ids[boundaries(part.target_lengths)[:-1]] = start_id
         yield Batch(

@@ -7,14 +7,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cache_tools import open_cache
 from cache_tools.arrays import Array, ranges
+from cache_tools.cache.folder import open_folder
+from cache_tools.cache.likelihood import least_likely, pair_losses
 from cache_tools.cache.reader import Cache
 from cache_tools.cache.verify import require_whole
+from cache_tools.console import log
 from cache_tools.corpus.pairs import Corpus, Pair, batched
 from cache_tools.corpus.reader import read_corpus, seeded_sample
 from cache_tools.errors import UserError
 from cache_tools.languages import matching_codes, standard_code
+from trainer import ranks
 from trainer.config import Data
 
 _CORPUS_BLOCK_PAIRS = 256
@@ -48,6 +51,7 @@ class Source:
     identity: str
     weight: float = 1.0
     chosen: Array | range | None = None  # the pairs of a cache that a limit or a sample leaves
+    likely: Array | None = None  # those of them that are trained on, where some are dropped
     held_out: frozenset[str] = frozenset()  # by the key of the source sentence
 
     @classmethod
@@ -59,8 +63,9 @@ class Source:
             direction = Direction(standard_code(source_lang), standard_code(target_lang))
             return cls(corpus.name, direction, corpus, f"corpus {corpus.digest}, weight {data.weight}", data.weight)
 
-        cache = open_cache(data.cache)
-        require_whole(cache.ledger)
+        cache = Cache(open_folder(data.cache, round(data.local_copy_gb * 1e9)))
+        if not cache.ledger.root.is_remote:  # it would be downloaded once more; each read is checked in any case
+            require_whole(cache.ledger, ranks.share())
         stored = Direction(cache.manifest.settings.source_lang, cache.manifest.settings.target_lang)
         direction = Direction(standard_code(source_lang or stored.source), standard_code(target_lang or stored.target))
         if not all(matching_codes(asked, [found]) for asked, found in zip(direction, stored, strict=True)):
@@ -69,7 +74,14 @@ class Source:
         if data.sample:
             chosen = np.array(seeded_sample(len(cache), data.sample))
         identity = f"cache {cache.ledger.identity}, limit {data.limit}, sample {data.sample}, weight {data.weight}"
-        return cls(str(data.cache), direction, cache, identity, data.weight, chosen)
+        source = cls(data.cache, direction, cache, identity, data.weight, chosen)
+        if not data.drop_unlikely:
+            return source
+        numbers = np.arange(len(cache)) if chosen is None else np.asarray(chosen)
+        worst = least_likely(pair_losses(cache)[0][numbers], round(data.drop_unlikely * len(numbers)))
+        log.info("%s: dropping the %s pairs that the teacher finds least likely", data.cache, f"{len(worst):,}")
+        identity += f", drop_unlikely {data.drop_unlikely}"
+        return replace(source, identity=identity, likely=np.delete(numbers, worst))
 
     @property
     def cache(self) -> Cache | None:
@@ -83,8 +95,16 @@ class Source:
     def without(self, pairs: list[Pair]) -> Self:
         return replace(self, held_out=self.held_out | {sentence_key(pair.source) for pair in pairs})
 
-    def blocks(self) -> Iterator[SourceBlock]:
-        for block in self._all_blocks():
+    def training_blocks(self) -> Iterator[SourceBlock]:
+        return self._blocks(self.chosen if self.likely is None else self.likely)
+
+    def pairs(self) -> Iterator[Pair]:
+        """The unlikely ones too, so that dropping them changes neither the held-out sets nor the vocabulary."""
+        for block in self._blocks(self.chosen):
+            yield from block.pairs
+
+    def _blocks(self, chosen: Array | range | None) -> Iterator[SourceBlock]:
+        for block in self._all_blocks(chosen):
             if self.held_out:
                 kept = [at for at, pair in enumerate(block.pairs) if sentence_key(pair.source) not in self.held_out]
                 rows = [block.teacher_rows[at] for at in kept if block.teacher_rows]
@@ -92,21 +112,18 @@ class Source:
             if block.pairs:
                 yield block
 
-    def pairs(self) -> Iterator[Pair]:
-        for block in self.blocks():
-            yield from block.pairs
-
-    def _all_blocks(self) -> Iterator[SourceBlock]:
+    def _all_blocks(self, chosen: Array | range | None) -> Iterator[SourceBlock]:
         if isinstance(self.origin, Corpus):
             for number, pairs in enumerate(batched(self.origin, _CORPUS_BLOCK_PAIRS)):
                 yield SourceBlock(number, pairs)
             return
-        chosen = range(len(self.origin)) if self.chosen is None else self.chosen
-        for number in range(self.origin.plan.blocks):
-            span = self.origin.plan.pairs_of(number)
+        plan, chosen = self.origin.plan, range(len(self.origin)) if chosen is None else chosen
+        for stored in self.origin.blocks(
+            range(plan.block_of(chosen[-1]) // plan.shard_blocks + 1 if len(chosen) else 0)
+        ):
+            span = plan.pairs_of(stored.number)
             within = np.asarray(chosen[bisect_left(chosen, span.start) : bisect_left(chosen, span.stop)]) - span.start
             if len(within):
-                stored = self.origin.block_pairs(number)
                 lengths = stored.lengths[within]
                 rows = np.split(ranges(stored.first_rows[within], lengths), np.cumsum(lengths)[:-1])
-                yield SourceBlock(number, [stored.pairs[at] for at in within], rows)
+                yield SourceBlock(stored.number, [stored.pairs[at] for at in within], rows)

@@ -1,23 +1,31 @@
-"""The order of training. Each update's pairs follow from the seed, the lengths and the update's number alone."""
+"""The order of training. Each update's pairs follow from the seed, the lengths and the update's number alone.
+
+Blocks are shuffled into windows. A window's pairs form a line, block after block, and the order visits that line
+evenly. So each rank can own a stretch of it, read only those blocks, and still get its share of every update.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from cache_tools.arrays import Array, boundaries
+from trainer import ranks
 from trainer.config import Training
 from trainer.data.encoded import Encoded
 from trainer.data.task import Task
 
-WINDOW_BLOCKS = 64  # shuffled together: at most about 100 MB for each task
+WINDOW_BLOCKS = 64  # at most about 100 MB for each task, and as much for the next window
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # any run of its multiples, modulo 1, is spread evenly
 
 
 @dataclass(frozen=True)
 class _Window:
-    pairs: Encoded
-    order: Array
+    blocks: list[int]  # that this rank has read
+    pairs: Encoded | None  # of those blocks
+    order: Array  # indices into `pairs`, or -1 for another rank's pair
     starts: Array  # the offset at which each pair of `order` begins
     stop: int
 
@@ -30,35 +38,52 @@ class TaskStream:
         self._block_sizes = task.block_pairs if by_sentence else task.block_tokens
         self.size = int(self._block_sizes.sum())
         self._window: _Window | None = None
+        self._reader = ThreadPoolExecutor(1)
+        self._next: Future[_Window] | None = None
 
     def between(self, start: int, stop: int) -> Encoded | None:
-        """The pairs that begin at an offset from `start` up to `stop`."""
+        """This rank's pairs among those that begin at an offset from `start` up to `stop`."""
         parts = []
         while start < stop:
-            if self._window is None or not self._window.starts[0] <= start < self._window.stop:
-                self._window = self._window_at(start)
-            first, last = np.searchsorted(self._window.starts, [start, stop])
-            if last > first:
-                parts.append(self._window.pairs.select(self._window.order[first:last]))
-            start = self._window.stop
+            window = self._move_to(start)
+            chosen = window.order[slice(*np.searchsorted(window.starts, [start, stop]))]
+            if window.pairs and len(own := chosen[chosen >= 0]):
+                parts.append(window.pairs.select(own))
+            start = window.stop
         return Encoded.concatenate(parts) if parts else None
 
-    def _window_at(self, offset: int) -> _Window:
+    def _move_to(self, offset: int) -> _Window:
+        def holds(window: _Window) -> bool:
+            return bool(window.starts[0] <= offset < window.stop)
+
+        if self._window is None or not holds(self._window):
+            following = self._next.result() if self._next else None
+            self._window = following if following and holds(following) else self._window_at(offset, self._window)
+            self._next = self._reader.submit(self._window_at, self._window.stop, self._window)
+        return self._window
+
+    def _window_at(self, offset: int, previous: _Window | None) -> _Window:
         epoch, within = divmod(offset, self.size)
         # Corpora come sorted by length or domain, so a window takes its blocks from all over.
-        blocks = np.random.default_rng([*self._seed, epoch]).permutation(len(self._block_sizes))
-        windows = np.array_split(blocks, math.ceil(len(blocks) / WINDOW_BLOCKS))
+        shuffled = np.random.default_rng([*self._seed, epoch]).permutation(len(self._block_sizes))
+        windows = np.array_split(shuffled, math.ceil(len(shuffled) / WINDOW_BLOCKS))
         edges = boundaries([self._block_sizes[window].sum() for window in windows])
         number = int(np.searchsorted(edges, within, side="right")) - 1
-        if len(windows) == 1 and self._window:
-            pairs = self._window.pairs
-        else:
-            self._window = None  # make room first
-            pairs = Encoded.concatenate([self.task.load(block) for block in np.sort(windows[number])])
-        order = np.random.default_rng([*self._seed, epoch, number + 1]).permutation(len(pairs))
-        sizes = np.ones_like(order) if self._by_sentence else pairs.target_lengths[order]
+        blocks, chance = np.sort(windows[number]), np.random.default_rng([*self._seed, epoch, number + 1])
+
+        counts = self.task.block_pairs[blocks]
+        firsts, lengths = boundaries(counts), np.concatenate([self.task.target_lengths(block) for block in blocks])
+        line = np.concatenate([first + chance.permutation(size) for first, size in zip(firsts, counts, strict=False)])
+        visits = ((np.arange(len(line)) * _GOLDEN_RATIO + chance.random()) % 1).argsort().argsort()
+        is_own = boundaries(lengths[line])[:-1] * ranks.count() // lengths.sum() == ranks.rank()
+
+        read = np.unique(np.repeat(np.arange(len(blocks)), counts)[is_own])
+        wanted: list[int] = blocks[read].tolist()
+        pairs = previous.pairs if previous and previous.blocks == wanted else self.task.load(wanted)
+        order = np.where(is_own, line - firsts[read[0] if wanted else 0], -1)[visits]
+        sizes = np.ones_like(order) if self._by_sentence else lengths[line[visits]]
         starts = epoch * self.size + edges[number] + boundaries(sizes)
-        return _Window(pairs, order, starts[:-1], int(starts[-1]))
+        return _Window(wanted, pairs, order, starts[:-1], int(starts[-1]))
 
 
 class Mixture:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cache_tools.compute.device import float32_logits
+from cache_tools.compute.products import float32_logits, float32_product, padded_rows
 from trainer.config import Distill
 
 # From some rows, and the model's own probabilities there at τ, to the teacher's. A row of zeros has no teacher.
@@ -23,6 +23,7 @@ class Objective:
     label_smoothing: float = 0.0
     distill: Distill = Distill()  # noqa: RUF009 (frozen)
     teacher: TeacherProbs | None = None
+    measures_kl: bool = True  # the forward KL's gradient does not need its value, which costs more
 
 
 def fused_loss(
@@ -61,12 +62,12 @@ class _FusedLoss(torch.autograd.Function):
             sums, gradient = _chunk(float32_logits(hidden[rows], matrix, bias), gold[rows], rows, objective)
             totals += sums
             if learning:
-                gradient = gradient.to(hidden.dtype)
-                torch.mm(gradient, matrix, out=hidden_gradient[rows])
+                gradient, inputs = padded_rows(gradient.to(hidden.dtype)), padded_rows(hidden[rows])
+                hidden_gradient[rows] = (gradient @ matrix)[: len(gold[rows])]
                 if gradient.dtype == weight.dtype:
-                    weight_gradient.addmm_(gradient.T, hidden[rows])
+                    weight_gradient.addmm_(gradient.T, inputs)
                 else:
-                    weight_gradient += float32_logits(gradient.T, hidden[rows].T, None)
+                    weight_gradient += float32_product(gradient.T, inputs)
         loss, parts = totals[0].clone(), totals[1:].clone()
         context.mark_non_differentiable(parts)
         return loss, parts
@@ -79,38 +80,43 @@ class _FusedLoss(torch.autograd.Function):
 
 
 def _chunk(logits: Tensor, gold: Tensor, rows: slice, objective: Objective) -> tuple[Tensor, Tensor]:
-    """[loss, negative log-likelihood, KL], and the loss's gradient with respect to the logits."""
+    """[loss, negative log-likelihood, KL], and the loss's gradient with respect to the logits.
+
+    On a CPU, `softmax` is cheaper than `exp` or `log` alone, so the usual path takes neither of a whole row.
+    """
     smoothing = objective.label_smoothing
-    log_probs = logits.log_softmax(dim=1)
-    likelihood = -log_probs.gather(1, gold[:, None]).sum()
-    loss = (1 - smoothing) * likelihood - smoothing * log_probs.mean(dim=1).sum() if smoothing else likelihood
-    gradient = log_probs.exp_()
+    gradient = logits.softmax(dim=1)
+    by_row = -gradient.gather(1, gold[:, None]).clamp_(min=_TINY).log_()
+    loss = likelihood = by_row.sum()
     if smoothing:
+        loss = loss + smoothing * (logits.gather(1, gold[:, None]).sum() - logits.mean(dim=1).sum())
         gradient -= smoothing / logits.shape[1]
     gradient.scatter_add_(1, gold[:, None], gradient.new_full((len(gold), 1), smoothing - 1))
     if objective.teacher is None:
         return torch.stack([loss, likelihood, torch.zeros_like(loss)]), gradient
 
     weight, temperature = objective.distill.weight, objective.distill.temperature
-    own_log_probs = logits.div_(temperature).log_softmax(dim=1)
-    own = own_log_probs.exp()
-    divergence = _forward_kl if objective.distill.direction == "forward" else _reverse_kl
-    kl, kl_gradient = divergence(own_log_probs, own, objective.teacher(rows, own))
+    own = logits.div_(temperature).softmax(dim=1)
+    teacher = objective.teacher(rows, own)
+    if objective.distill.direction == "reverse":
+        kl, kl_gradient = _reverse_kl(logits, teacher)
+    else:
+        kl = _forward_kl(logits, teacher) if objective.measures_kl else torch.zeros_like(loss)
+        kl_gradient = own.mul_(teacher.sum(dim=1, keepdim=True)).sub_(teacher)
     gradient.add_(kl_gradient, alpha=weight * temperature)
     return torch.stack([loss + weight * temperature**2 * kl, likelihood, kl]), gradient
 
 
-def _forward_kl(own_log_probs: Tensor, own: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
-    """KL(teacher ‖ model) and its gradient with respect to logits / τ."""
-    kl = teacher.clamp(min=_TINY).log_().sub_(own_log_probs).mul_(teacher).sum()
-    return kl, own.mul_(teacher.sum(dim=1, keepdim=True)).sub_(teacher)
+def _forward_kl(logits: Tensor, teacher: Tensor) -> Tensor:
+    """KL(teacher ‖ model)"""
+    return teacher.clamp(min=_TINY).log_().sub_(logits.log_softmax(dim=1)).mul_(teacher).sum()
 
 
-def _reverse_kl(own_log_probs: Tensor, own: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
-    """KL(model ‖ teacher) over the tokens that the teacher has, where it is finite and never negative."""
-    covered = teacher > 0
-    log_probs = own_log_probs.masked_fill_(~covered, -1e30).log_softmax(dim=1)
-    probs = log_probs.exp().mul_(covered)
-    log_ratio = log_probs.sub_(teacher.clamp(min=_TINY).log_()).mul_(covered)
+def _reverse_kl(logits: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
+    """KL(model ‖ teacher) and its gradient, over the tokens that the teacher has. Elsewhere it would be infinite."""
+    covered = teacher.sign()
+    logits += (covered - 1).mul_(1e30)
+    probs = logits.softmax(dim=1).mul_(covered)
+    log_ratio = logits.log_softmax(dim=1).sub_(teacher.clamp(min=_TINY).log_()).mul_(covered)
     by_row = (probs * log_ratio).sum(dim=1, keepdim=True)
     return by_row.sum(), log_ratio.sub_(by_row).mul_(probs)

@@ -11,10 +11,15 @@ from torch import Tensor
 from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache, read_basis
 from cache_tools.cache.tail import Positions, TailBasis
+from cache_tools.compute.products import float32_logits
 from cache_tools.endings import fold_table, spared_positions
 from trainer.config import Distill
 
 _NEVER = -1e30  # a logit with no probability. -inf would make NaN of a row that has nothing else
+
+
+def _product(codes: Tensor, basis: Tensor) -> Tensor:
+    return float32_logits(codes.to(basis.dtype), basis, None)
 
 
 class TeacherMap(ABC):
@@ -23,9 +28,7 @@ class TeacherMap(ABC):
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self._tables: dict[str, Array] = {}
-        self._on_device = memoise(
-            lambda device: {name: torch.tensor(table, device=device) for name, table in self._tables.items()}
-        )
+        self._on_device = memoise(self._load_tables)
 
     @abstractmethod
     def align(self, target: str, teacher_ids: Sequence[int], own_ids: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -38,14 +41,20 @@ class TeacherMap(ABC):
         """[rows, columns + 1] -> [rows, the model's tokens], not yet normalised."""
 
     def probs(
-        self, rows: Positions[Tensor], modes: Tensor, gold: Tensor, own_probs: Tensor, distill: Distill
+        self,
+        rows: Positions[Tensor],
+        modes: Tensor,
+        gold: Tensor,
+        own_probs: Tensor,
+        distill: Distill,
+        dtype: torch.dtype = torch.float32,
     ) -> Tensor:
         """Temperature, then mapping, then pruning. A row with no teacher, or with nothing kept, is all zeros."""
-        tables = self._on_device(gold.device)
+        tables = self._on_device(gold.device, dtype)
         top_columns = tables["column_of"][rows.top_ids]
         if distill.tail:
             row_numbers = torch.arange(len(gold), device=gold.device)
-            logits = TailBasis(tables["basis"], tables["bias"]).logits(rows, row_numbers, top_columns)
+            logits = TailBasis(tables["basis"], tables["bias"], _product).logits(rows, row_numbers, top_columns)
         else:
             logits = own_probs.new_full((len(gold), len(tables["bias"])), _NEVER)
             logits.scatter_(1, top_columns, rows.top_log_probs)
@@ -53,7 +62,11 @@ class TeacherMap(ABC):
         if (sharpening := self.cache.manifest.settings.temperature / distill.temperature) != 1:
             logits *= sharpening
         probs = self._convert(logits.softmax(dim=1), modes.clamp(min=0), gold, own_probs, tables)
-        return probs * ((modes >= 0) / probs.sum(dim=1).clamp(min=1e-30))[:, None]
+        return probs.mul_(((modes >= 0) / probs.sum(dim=1).clamp(min=1e-30))[:, None])
+
+    def _load_tables(self, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
+        tables = {name: torch.tensor(table, device=device) for name, table in self._tables.items()}
+        return tables | {"basis": tables["basis"].to(dtype)}
 
     def _use_columns(self, columns: Array) -> Array:
         """Returns the column of each of the teacher's tokens."""

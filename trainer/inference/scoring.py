@@ -6,34 +6,57 @@ from typing import Any
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
+from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Pair
+from cache_tools.errors import UserError
 from cache_tools.languages import base_code
-from trainer.inference.translator import Translator
 
+METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "comet": "COMET"}
 # Languages whose words spaces do not separate.
 _TOKENIZERS = {"zh": "zh", "yue": "zh"} | dict.fromkeys(("ja", "ko", "th", "lo", "km", "my", "bo", "dz"), "char")
 
 
+def bleu_tokenizer(target_lang: str, chosen: str | None) -> str:
+    return chosen or _TOKENIZERS.get(base_code(target_lang), "13a")
+
+
 def bleu_metric(target_lang: str, tokenizer: str | None, references: Sequence[str]) -> BLEU:
-    tokenizer = tokenizer or _TOKENIZERS.get(base_code(target_lang), "13a")
-    return BLEU(tokenize=tokenizer, references=[references], force=True)
+    return BLEU(tokenize=bleu_tokenizer(target_lang, tokenizer), references=[references], force=True)
 
 
-def evaluate(
-    translator: Translator, pairs: Sequence[Pair], beam: int | None = None, tokenizer: str | None = None
-) -> tuple[dict[str, Any], list[str]]:
-    """The scores, and the translations."""
-    settings = translator.settings
-    translations = translator.translate([pair.source for pair in pairs], beam)
+def score(
+    translations: Sequence[str], pairs: Sequence[Pair], target_lang: str, tokenizer: str | None
+) -> dict[str, Any]:
     references = [pair.target for pair in pairs]
-    bleu = bleu_metric(settings.target_lang, tokenizer or settings.bleu_tokenizer, references)
-    scores: dict[str, Any] = {"pairs": len(pairs), "beam": beam or settings.beam}
-    for name, metric in (("bleu", bleu), ("chrf", CHRF(references=[references]))):
+    scores: dict[str, Any] = {"pairs": len(pairs)}
+    for name, metric in (
+        ("bleu", bleu_metric(target_lang, tokenizer, references)),
+        ("chrf", CHRF(references=[references])),
+    ):
         scores[name] = metric.corpus_score(translations, None).score
         scores[f"{name}_signature"] = str(metric.get_signature())
-    return scores, translations
+    return scores
+
+
+def read_translations(location: str, pairs: Sequence[Pair], source_lines: int | None = None) -> list[str]:
+    """One line for each pair. A translation of a whole source file also has the lines that the corpus skipped."""
+    file = CorpusFile(location)
+    lines = [line.strip() for line in file.lines()]
+    written = max((number for number, line in enumerate(lines, 1) if line), default=0)
+    if source_lines and pairs[-1].line <= len(lines) and written <= source_lines:
+        return [lines[pair.line - 1] for pair in pairs]
+    if not written <= len(pairs) <= len(lines):
+        raise UserError(f"{file.name} has {len(lines):,} lines. Expected one for each of the {len(pairs):,} pairs.")
+    return lines[: len(pairs)]
+
+
+def format_score(metric: str, value: float) -> str:
+    return f"{value:.4f}" if metric == "comet" else f"{value:.2f}"
 
 
 def describe(scores: dict[str, Any]) -> str:
-    names = {"bleu": "BLEU", "chrf": "chrF"}
-    return "\n".join(f"{name} {scores[key]:6.2f}  {scores[f'{key}_signature']}" for key, name in names.items())
+    return "\n".join(
+        f"{name} {format_score(key, scores[key]):>6}  {scores[f'{key}_signature']}"
+        for key, name in METRIC_NAMES.items()
+        if key in scores
+    )

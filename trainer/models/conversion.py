@@ -15,6 +15,7 @@ def write_ctranslate2(
     model: Transformer, folder: Path, source_tokens: list[str], target_tokens: list[str], **config: Any
 ) -> None:
     shape = model.shape
+    assert model.encoder
     spec = TransformerSpec.from_config(
         (shape.encoder_layers, shape.decoder_layers),
         shape.heads,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache
 from cache_tools.corpus.pairs import Pair
 from trainer.data.sources import Direction
@@ -12,15 +13,22 @@ from trainer.inference.translator import Framing
 from trainer.models.transformer import Transformer
 
 
-class Family(Protocol):
+class Trainable(Protocol):
     def new_model(self) -> Transformer:
         """The weights that training starts from."""
 
     def encode(self, pairs: Sequence[Pair], direction: Direction) -> tuple[list[list[int]], list[list[int]]]:
         """The encoder's inputs, and the ids that the decoder is to predict."""
 
+    def source_halves(self) -> Array | None:
+        """[source tokens, 2]: the two pieces that each can be split into, or -1. None if sources are never split."""
+
     def start_id(self, direction: Direction) -> int:
         """The decoder's first input."""
+
+
+class Family(Trainable, Protocol):
+    """A kind of model that translates."""
 
     def framing(self, direction: Direction) -> Framing:
         """The same tags and ends, as CTranslate2 is to be given them."""

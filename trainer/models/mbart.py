@@ -20,7 +20,7 @@ from cache_tools.cache.reader import Cache
 from cache_tools.console import format_bytes, log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from cache_tools.hub import load_pretrained, model_folder
+from cache_tools.hub import load_description, load_pretrained, model_folder
 from trainer.config import RunConfig
 from trainer.data.sources import Direction, Source
 from trainer.distill.aligned_tokens import AlignedTokens
@@ -42,14 +42,9 @@ class Mbart:
     def __init__(self, config: RunConfig, sources: Sequence[Source], languages: Iterable[str]) -> None:
         self._name, self._layout = config.model, config.layout
         self._folder = model_folder(config.model)
-        try:
-            self._config: Any = AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
-            tokenizer: Any = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise UserError(
-                f"model is {config.model}. Expected tiny, small, base or an mBART checkpoint: {cause}"
-            ) from None
+        refusal = f"model is {config.model}. Expected tiny, small, base or an mBART checkpoint"
+        self._config = load_description(AutoConfig, self._folder, refusal)
+        tokenizer = load_description(AutoTokenizer, self._folder, refusal)
         self._shape = self._shape_of(self._config)
         if not 0 <= self._shape.target_tokens - len(tokenizer) < 1024:  # a few spare rows are common
             raise UserError(
@@ -127,6 +122,9 @@ class Mbart:
         encode, end = self.vocabulary.tokenizer.encode, self.vocabulary.id_of(END)
         sources = [[*before, *ids, *after] for ids in encode([pair.source for pair in pairs])]
         return sources, [[*start[1:], *ids, end] for ids in encode([pair.target for pair in pairs])]
+
+    def source_halves(self) -> None:
+        return None
 
     def start_id(self, direction: Direction) -> int:
         return self.vocabulary.id_of(self.framing(direction).target_prefix[0])

@@ -6,13 +6,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache
 from cache_tools.corpus.pairs import Pair
 from trainer.data.sources import Direction
 from trainer.distill.same_tokens import SameTokens
 from trainer.inference.translator import Framing
 from trainer.models.conversion import write_ctranslate2
-from trainer.models.student_vocabulary import END, StudentVocabulary
+from trainer.models.student_vocabulary import StudentVocabulary
+from trainer.models.target_tokens import END
 from trainer.models.transformer import Shape, Transformer
 
 # Width, heads, feed-forward width, encoder layers, decoder layers. `base` is the paper's.
@@ -20,7 +22,11 @@ SIZES = {"tiny": (128, 4, 512, 2, 2), "small": (256, 4, 1024, 4, 4), "base": (51
 
 
 def new_student(size: str, source_tokens: int, target_tokens: int) -> Transformer:
-    model = Transformer(Shape(*SIZES[size], target_tokens, source_tokens))
+    return random_model(Shape(*SIZES[size], target_tokens, source_tokens))
+
+
+def random_model(shape: Shape) -> Transformer:
+    model = Transformer(shape)
     for module in model.modules():
         if isinstance(module, nn.Embedding):
             nn.init.normal_(module.weight, std=model.shape.width**-0.5)
@@ -45,6 +51,9 @@ class Student:
     def encode(self, pairs: Sequence[Pair], direction: Direction) -> tuple[list[list[int]], list[list[int]]]:
         sources = self._vocabulary.encode_sources([pair.source for pair in pairs])
         return sources, self._vocabulary.encode_targets([pair.target for pair in pairs])
+
+    def source_halves(self) -> Array:
+        return self._vocabulary.source_halves()
 
     def start_id(self, direction: Direction) -> int:
         return self._vocabulary.eos_id

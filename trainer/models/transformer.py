@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from cache_tools.compute.attention import Packing, attend
+from cache_tools.compute.products import padded_rows
 from trainer.config import MAX_POSITIONS
 from trainer.data.batch import Batch
 
@@ -21,7 +22,7 @@ class Shape:
     width: int
     heads: int
     feed_forward: int
-    encoder_layers: int
+    encoder_layers: int  # 0 makes a language model
     decoder_layers: int
     target_tokens: int
     source_tokens: int | None  # None shares the target's embeddings
@@ -37,7 +38,13 @@ def dropout(hidden: Tensor, rate: float) -> Tensor:
     # Torch draws one random number for each element on a CPU. Cutting 64-bit draws into four is several times faster.
     draws = torch.empty(hidden.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
     kept = draws[: hidden.numel()].view_as(hidden) >= round(rate * 2**16) - 2**15
-    return hidden * kept.to(hidden.dtype).mul_(1 / (1 - rate))
+    return hidden * kept.view(torch.uint8).to(hidden.dtype).mul_(1 / (1 - rate))
+
+
+def _together(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
+    """Several projections of one input, as one product."""
+    weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
+    return functional.linear(hidden, weight, bias).chunk(len(layers), dim=1)
 
 
 class Attention(nn.Module):
@@ -47,7 +54,10 @@ class Attention(nn.Module):
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(shape.width, shape.width) for _ in range(4))
 
     def forward(self, hidden: Tensor, context: Tensor, own: Packing, other: Packing, causal: bool) -> Tensor:
-        projected = (self.q_proj(hidden), self.k_proj(context), self.v_proj(context))
+        if context is hidden:
+            projected = _together(hidden, self.q_proj, self.k_proj, self.v_proj)
+        else:
+            projected = (self.q_proj(hidden), *_together(context, self.k_proj, self.v_proj))
         query, key, value = (part.unflatten(1, (self.heads, -1)) for part in projected)  # [tokens, heads, head width]
         output: Tensor = self.out_proj(attend(query, key, value, own, other, causal).flatten(1))
         return output
@@ -57,7 +67,8 @@ class Layer(nn.Module):
     def __init__(self, shape: Shape, in_decoder: bool) -> None:
         super().__init__()
         self.self_attn, self.self_attn_layer_norm = Attention(shape), nn.LayerNorm(shape.width)
-        if in_decoder:
+        self.in_decoder = in_decoder
+        if in_decoder and shape.encoder_layers:
             self.encoder_attn, self.encoder_attn_layer_norm = Attention(shape), nn.LayerNorm(shape.width)
         self.fc1, self.fc2 = nn.Linear(shape.width, shape.feed_forward), nn.Linear(shape.feed_forward, shape.width)
         self.final_layer_norm = nn.LayerNorm(shape.width)
@@ -65,7 +76,7 @@ class Layer(nn.Module):
 
     def forward(self, hidden: Tensor, own: Packing, memory: Tensor | None, sources: Packing, rate: float) -> Tensor:
         normed = self.self_attn_layer_norm(hidden)
-        hidden = hidden + dropout(self.self_attn(normed, normed, own, own, causal=memory is not None), rate)
+        hidden = hidden + dropout(self.self_attn(normed, normed, own, own, causal=self.in_decoder), rate)
         if memory is not None:
             normed = self.encoder_attn_layer_norm(hidden)
             hidden = hidden + dropout(self.encoder_attn(normed, memory, own, sources, causal=False), rate)
@@ -96,7 +107,7 @@ class Stack(nn.Module):
     ) -> Tensor:
         scale = math.sqrt(self.shape.width) if self.shape.scale_embeddings else 1.0
         positions = functional.embedding(own.positions, self.position_table)
-        hidden = dropout(self.layernorm_embedding(embedded * scale + positions), rate)
+        hidden = dropout(self.layernorm_embedding(padded_rows(embedded * scale + positions)), rate)
         for layer in self.layers:
             inputs = (hidden, own, memory, sources, rate)
             hidden = checkpoint(layer, *inputs, use_reentrant=False) if recompute else layer(*inputs)
@@ -114,7 +125,8 @@ class Transformer(nn.Module):
         self.shape = shape
         self.target_embedding = nn.Embedding(shape.target_tokens, shape.width)
         self.source_embedding = nn.Embedding(shape.source_tokens, shape.width) if shape.source_tokens else None
-        self.encoder, self.decoder = Stack(shape, is_decoder=False), Stack(shape, is_decoder=True)
+        self.encoder = Stack(shape, is_decoder=False) if shape.encoder_layers else None
+        self.decoder = Stack(shape, is_decoder=True)
         self.register_buffer("output_bias", torch.zeros(shape.target_tokens) if shape.is_mbart else None)
 
     @property
@@ -124,9 +136,11 @@ class Transformer(nn.Module):
     def forward(self, batch: Batch, dropout_rate: float = 0.0, recompute: bool = False) -> Tensor:
         """[target tokens, width]. `recompute` trades time for memory, by gradient checkpointing."""
         options = (batch.sources, dropout_rate, recompute)
-        memory = self.encoder(self.encoder_embedding(batch.source_ids), batch.sources, None, *options)
+        memory = None
+        if self.encoder:
+            memory = self.encoder(self.encoder_embedding(batch.source_ids), batch.sources, None, *options)
         hidden: Tensor = self.decoder(self.target_embedding(batch.decoder_ids), batch.targets, memory, *options)
-        return hidden
+        return hidden[: len(batch.decoder_ids)]
 
 
 def _sinusoids(positions: int, width: int) -> Tensor:

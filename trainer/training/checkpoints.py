@@ -18,6 +18,7 @@ from cache_tools.errors import UserError
 from trainer.training.updater import Updater
 
 Weights = dict[str, Tensor]
+_AVERAGED = "averaged/"
 
 
 @dataclass
@@ -81,18 +82,25 @@ class Checkpoints:
         for name in [name for name in tensors if name.startswith("optimiser/")]:
             _, index, key = name.split("/")
             moments[int(index)][key] = tensors.pop(name).clone()
+        averaged = {
+            name.removeprefix(_AVERAGED): tensors.pop(name) for name in list(tensors) if name.startswith(_AVERAGED)
+        }
         self._updater.model.load_state_dict(tensors)
+        if averaged:
+            self._updater.averaged.load_state_dict(averaged)
         optimiser = self._updater.optimiser
         optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(moments)})
         return History(**json.loads(note))
 
     def save(self, history: History, best_updates: Collection[int]) -> None:
         """In an order that leaves, at every moment, all the files that the latest resume point relies on."""
-        weights = self._updater.model.state_dict()
+        weights, averaged = self._updater.model.state_dict(), self._updater.averaged.state_dict()
         if not torch.stack([tensor.isfinite().all() for tensor in weights.values()]).all():
             raise FloatingPointError
         if history.update in best_updates:
-            save_tensors(self._path(history.update), weights)
+            save_tensors(self._path(history.update), averaged)
+        if self._updater.averaged is not self._updater.model:
+            weights |= {_AVERAGED + name: tensor for name, tensor in averaged.items()}
         state = self._updater.optimiser.state_dict()["state"]
         moments = {f"optimiser/{index}/{key}": value for index, own in state.items() for key, value in own.items()}
         save_tensors(self._resume, weights | moments, json.dumps(asdict(history)))

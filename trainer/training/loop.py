@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,15 +10,18 @@ from typing import Any
 
 from cache_tools.console import log
 from cache_tools.errors import UserError
+from trainer import ranks
 from trainer.config import Training
 from trainer.data.batch import micro_batches
 from trainer.data.stream import Mixture
+from trainer.models.transformer import Transformer
 from trainer.training.checkpoints import Checkpoints, History, rank, save_tensors
-from trainer.training.monitor import Monitor
+from trainer.training.monitor import Monitor, describe_scores
 from trainer.training.updater import MicroBatch, Updater, learning_rate
-from trainer.training.validation import Validator
 
 WEIGHTS = "weights.safetensors"
+Validate = Callable[[Updater], dict[str, Any]]
+_LEAST_BETWEEN = 200  # updates, from one validation to the next
 
 
 def total_updates(training: Training, mixture: Mixture) -> int:
@@ -26,9 +29,21 @@ def total_updates(training: Training, mixture: Mixture) -> int:
     return min(limit for limit in limits if limit)
 
 
+def fit(model: Transformer, mixture: Mixture, validator: Validate, training: Training, folder: Path) -> dict[str, Any]:
+    """Train, leave the chosen weights in the model and in the folder, and return their validation scores."""
+    try:
+        updater = Updater(model, training, ranks.own_device(training.device))
+        return Loop(updater, mixture, validator, training, folder).run()
+    except RuntimeError as error:
+        if "out of memory" not in str(error):  # in torch's words, and in CTranslate2's
+            raise
+        remedy = "Lower micro_batch_tokens or set gradient_checkpointing=true, and run the same command again."
+        raise UserError(f"The GPU ran out of memory. {remedy}") from None
+
+
 class Loop:
     def __init__(
-        self, updater: Updater, mixture: Mixture, validator: Validator, training: Training, folder: Path
+        self, updater: Updater, mixture: Mixture, validator: Validate, training: Training, folder: Path
     ) -> None:
         self._updater, self._mixture, self._validator = updater, mixture, validator
         self._training, self._folder = training, folder
@@ -36,10 +51,10 @@ class Loop:
         self._updates = total_updates(training, mixture)
         # Once an epoch, but not so often that validating takes most of the time, nor so rarely that a kill is costly.
         epoch = mixture.updates_per_epoch
-        self._validate_every = training.validate_every or min(epoch * -(-50 // epoch), 2000)
+        every = training.validate_every or min(epoch * -(-_LEAST_BETWEEN // epoch), 2000)
+        self._validate_every = epoch if every == "epoch" else every
 
     def run(self) -> dict[str, Any]:
-        """Train, leave the chosen weights in the model and in the folder, and return their validation scores."""
         history = self._checkpoints.restore()
         if history.update > self._updates:
             raise UserError(
@@ -63,7 +78,8 @@ class Loop:
                     "from before that. Train again with a lower learning_rate, in a new out."
                 ) from None
             monitor.write_metrics(history)
-        self._checkpoints.retain(self._kept_updates(history))  # in case a kill cut the last save short
+        # In case a kill cut the last save short.
+        ranks.by_leader(lambda: self._checkpoints.retain(self._kept_updates(history)))
         return self._choose_weights(history)
 
     def _train(self, history: History, monitor: Monitor) -> None:
@@ -73,23 +89,24 @@ class Loop:
                 if history.since_best(training.stop_on) >= training.patience:
                     log.info("Stopping: no better %s in %d validations", training.stop_on, training.patience)
                     break
-                if batches:
-                    sums = self._updater.update(history.update, batches)
-                    tokens = sum(len(batch.target_ids) for batch, _ in batches)
+                if tokens := ranks.total(sum(len(batch.target_ids) for batch, _ in batches)):
+                    sums = self._updater.update(history.update, batches, tokens)
                     monitor.record(history.update + 1, sums, tokens, learning_rate(training, history.update))
                 history.update += 1
                 monitor.advance()
                 if history.update % self._validate_every == 0:
                     self._validate(history, monitor)
-                if received:
-                    monitor.report(history.update)
-                    self._save(history)
-                    break
-            if not received and history.update not in (row["update"] for row in history.validations):
+                self._stop_if_asked(received, history, monitor)
+            if history.update not in (row["update"] for row in history.validations):
                 self._validate(history, monitor)
-        if received:
+            self._stop_if_asked(received, history, monitor)
+
+    def _stop_if_asked(self, received: list[int], history: History, monitor: Monitor) -> None:
+        if ranks.total(len(received)):
+            monitor.report(history.update)
+            self._save(history)
             log.info("Saved after update %d. Run the same command to continue.", history.update)
-            raise SystemExit(128 + received[0])
+            raise SystemExit(128 + (received[0] if received else signal.SIGTERM))
 
     def _prefetched(self, first: int) -> Iterator[list[MicroBatch]]:
         """Each update's batches, read and sent to the device while the update before it runs."""
@@ -99,7 +116,10 @@ class Loop:
                 MicroBatch(batch, task.teacher)
                 for task, pairs in self._mixture.update(update)
                 for batch in micro_batches(
-                    pairs, task.start_id, self._training.micro_batch_tokens, self._updater.device
+                    task.varied(pairs, self._training.split_pieces, (self._training.seed, update, ranks.rank())),
+                    task.start_id,
+                    self._training.micro_batch_tokens,
+                    self._updater.device,
                 )
             ]
 
@@ -118,7 +138,7 @@ class Loop:
         monitor.write_metrics(history)
 
     def _save(self, history: History) -> None:
-        self._checkpoints.save(history, self._kept_updates(history))
+        ranks.by_leader(lambda: self._checkpoints.save(history, self._kept_updates(history)))
 
     def _kept_updates(self, history: History) -> set[int]:
         return {*self._best_updates(history), *self._best_updates(self._scheduled(history))}
@@ -138,21 +158,15 @@ class Loop:
         kept, best = self._best_updates(history), history.ranked(stop_on)[0]
         scores, chosen = best, kept[:1]
         if self._training.average_checkpoints and len(kept) > 1:
-            model.load_state_dict(self._checkpoints.average(kept))
+            self._updater.averaged.load_state_dict(self._checkpoints.average(kept))
             averaged = self._validator(self._updater)
             if rank(averaged, stop_on) <= rank(best, stop_on):
                 scores, chosen = averaged, kept
         model.load_state_dict(self._checkpoints.average(chosen))
-        save_tensors(self._folder / WEIGHTS, model.state_dict())
-        log.info(
-            "Chose the weights of update %s: valid BLEU %.2f", " + ".join(map(str, sorted(chosen))), scores["bleu"]
-        )
-        return {
-            "updates": history.update,
-            "chosen": sorted(chosen),
-            "loss": scores["loss"],
-            "greedy_bleu": scores["bleu"],
-        }
+        ranks.by_leader(lambda: save_tensors(self._folder / WEIGHTS, model.state_dict()))
+        log.info("Chose the weights of update %s: %s", " + ".join(map(str, sorted(chosen))), describe_scores(scores))
+        summary = {"updates": history.update, "chosen": sorted(chosen), "loss": scores["loss"]}
+        return summary | ({"greedy_bleu": scores["bleu"]} if "bleu" in scores else {})
 
 
 @contextmanager

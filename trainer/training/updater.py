@@ -1,6 +1,7 @@
 """One update of the weights. Nothing here waits for the GPU."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cache_tools.compute.device import choose_dtype
+from trainer import ranks
 from trainer.config import Training
 from trainer.data.batch import Batch
 from trainer.distill.loss import Objective, fused_loss
@@ -15,6 +17,7 @@ from trainer.distill.teacher_map import TeacherMap
 from trainer.models.transformer import Transformer
 
 _MAX_GRADIENT_NORM = 1.0
+_MEASURE_KL_EVERY = 10  # updates
 
 
 class MicroBatch(NamedTuple):
@@ -33,7 +36,9 @@ class Updater:
     def __init__(self, model: Transformer, training: Training, device: torch.device) -> None:
         self.model, self.device, self._training = model.to(device), device, training
         self._dtype = choose_dtype(training.precision, device)
-        self._parameters = list(model.parameters())
+        self._parameters: list[Tensor] = list(model.parameters())
+        # What is validated and kept: the moving average of the weights, where there is one.
+        self.averaged = deepcopy(model).requires_grad_(False) if training.moving_average else model
         groups = [
             {
                 "params": [weight for weight in self._parameters if weight.ndim > 1],
@@ -42,45 +47,69 @@ class Updater:
             {"params": [weight for weight in self._parameters if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+        self._gradients = _share_one_buffer(self._parameters) if ranks.count() > 1 else None
 
-    def update(self, number: int, micro_batches: Sequence[MicroBatch]) -> Tensor:
-        """Returns the sums [negative log-likelihood, KL, gradient norm]."""
+    def update(self, number: int, micro_batches: Sequence[MicroBatch], tokens: int) -> Tensor:
+        """`tokens` are those of all ranks, and this one may have none.
+
+        Returns the sums [negative log-likelihood, KL, the tokens that the KL was measured on, gradient norm].
+        """
         training = self._training
         # Seeding each update leaves no random state for a checkpoint to keep.
-        torch.manual_seed(int(np.random.SeedSequence([training.seed, number]).generate_state(1)[0]))
-        tokens = sum(len(batch.target_ids) for batch, _ in micro_batches)
-        sums = torch.zeros(3, device=self.device)
+        torch.manual_seed(int(np.random.SeedSequence([training.seed, number, ranks.rank()]).generate_state(1)[0]))
+        sums, measures_kl = torch.zeros(4, device=self.device), number % _MEASURE_KL_EVERY == 0
         for batch, teacher in micro_batches:
-            hidden = self._hidden(batch, training.dropout, training.gradient_checkpointing)
-            loss, parts = self._loss(hidden, batch, self._objective(batch, teacher))
+            hidden = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
+            loss, parts = _loss(self.model, hidden, batch, self._objective(batch, teacher, measures_kl))
             (loss / tokens).backward()
             sums[:2] += parts
-        sums[2] = torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)
+        if self._gradients is not None:
+            ranks.add_up(self._gradients)
+            ranks.add_up(sums)
+        sums[2] += tokens * measures_kl
+        sums[3] = torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)
         for group in self.optimiser.param_groups:
             group["lr"] = learning_rate(training, number)
         self.optimiser.step()
-        self.optimiser.zero_grad()
+        self.optimiser.zero_grad(set_to_none=self._gradients is None)
+        if training.moving_average:
+            # Early on the window is a tenth of the updates so far, so that the first weights are soon forgotten.
+            with torch.no_grad():
+                share = max(1 / training.moving_average, 9 / (number + 9))
+                torch._foreach_lerp_(list(self.averaged.parameters()), self._parameters, share)
         return sums
 
     @torch.no_grad()
     def negative_log_likelihood(self, batch: Batch) -> Tensor:
-        return self._loss(self._hidden(batch, 0.0, False), batch, Objective())[0]
+        return _loss(self.averaged, self._hidden(self.averaged, batch), batch, Objective())[0]
 
-    def _hidden(self, batch: Batch, dropout: float, recompute: bool) -> Tensor:
+    def _hidden(self, model: Transformer, batch: Batch, dropout: float = 0.0, recompute: bool = False) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
-            hidden: Tensor = self.model(batch, dropout, recompute)
+            hidden: Tensor = model(batch, dropout, recompute)
         return hidden.to(self._dtype)
 
-    def _loss(self, hidden: Tensor, batch: Batch, objective: Objective) -> tuple[Tensor, Tensor]:
-        return fused_loss(
-            hidden, self.model.target_embedding.weight, self.model.output_bias, batch.target_ids, objective
-        )
-
-    def _objective(self, batch: Batch, teacher: TeacherMap | None) -> Objective:
+    def _objective(self, batch: Batch, teacher: TeacherMap | None, measures_kl: bool) -> Objective:
         distill = self._training.distill
 
         def teacher_probs(rows: slice, own_probs: Tensor) -> Tensor:
             assert teacher and batch.teacher and batch.modes is not None
-            return teacher.probs(batch.teacher[rows], batch.modes[rows], batch.target_ids[rows], own_probs, distill)
+            return teacher.probs(
+                batch.teacher[rows], batch.modes[rows], batch.target_ids[rows], own_probs, distill, self._dtype
+            )
 
-        return Objective(self._training.label_smoothing, distill, teacher_probs if teacher and distill.weight else None)
+        return Objective(
+            self._training.label_smoothing, distill, teacher_probs if teacher and distill.weight else None, measures_kl
+        )
+
+
+def _share_one_buffer(parameters: Sequence[Tensor]) -> Tensor:
+    """Make the gradients views of one tensor, so that the ranks add them up in one exchange."""
+    sizes = [weight.numel() for weight in parameters]
+    buffer = parameters[0].new_zeros(sum(sizes))
+    for weight, part in zip(parameters, buffer.split(sizes), strict=True):
+        weight.grad = part.view_as(weight)
+    return buffer
+
+
+def _loss(model: Transformer, hidden: Tensor, batch: Batch, objective: Objective) -> tuple[Tensor, Tensor]:
+    return fused_loss(hidden, model.target_embedding.weight, model.output_bias, batch.target_ids, objective)

@@ -12,12 +12,13 @@ import torch
 from cache_tools import durable
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
+from trainer import ranks
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction
 from trainer.inference.scoring import bleu_metric
 from trainer.inference.translator import Translator, TranslatorSettings
-from trainer.models.family import Family
+from trainer.models.family import Family, Trainable
 from trainer.training.updater import Updater
 
 _SAMPLES = 2
@@ -29,17 +30,31 @@ class ValidationSet:
     settings: TranslatorSettings
 
 
+class HeldOutLoss:
+    def __init__(
+        self, family: Trainable, pairs: Sequence[Pair], direction: Direction, max_tokens: int, batch_tokens: int
+    ) -> None:
+        encoded = Encoded.of(*family.encode(pairs, direction))
+        fitting = np.flatnonzero(np.maximum(encoded.source_lengths, encoded.target_lengths) <= max_tokens)
+        if not len(fitting):
+            raise UserError(f"Every validation pair of {direction} is over max_tokens.")
+        self._own, self._tokens = encoded.select(fitting[ranks.share()]), int(encoded.target_lengths[fitting].sum())
+        self._start_id, self._batch_tokens = family.start_id(direction), batch_tokens
+
+    def __call__(self, updater: Updater) -> float:
+        batches = micro_batches(self._own, self._start_id, self._batch_tokens, updater.device)
+        return sum(ranks.gathered(float(sum(map(updater.negative_log_likelihood, batches))))) / self._tokens
+
+
 class Validator:
     def __init__(self, family: Family, sets: Mapping[Direction, ValidationSet], most_tokens: int, folder: Path) -> None:
-        self._family, self._sets, self._most_tokens = family, sets, most_tokens
-        self._scratch = folder / "validation"
-        self._encoded, self._metrics = {}, {}
+        self._family, self._sets = family, sets
+        self._scratch = folder / f"validation-{ranks.rank()}"
+        self._losses, self._metrics = {}, {}
         for direction, chosen in sets.items():
-            encoded = Encoded.of(*family.encode(chosen.pairs, direction))
-            fits = np.maximum(encoded.source_lengths, encoded.target_lengths) <= chosen.settings.max_tokens
-            if not fits.any():
-                raise UserError(f"Every validation pair of {direction} is over max_tokens.")
-            self._encoded[direction] = encoded.select(np.flatnonzero(fits))
+            self._losses[direction] = HeldOutLoss(
+                family, chosen.pairs, direction, chosen.settings.max_tokens, most_tokens
+            )
             references = [pair.target for pair in chosen.pairs]
             self._metrics[direction] = bleu_metric(direction.target, chosen.settings.bleu_tokenizer, references)
 
@@ -47,14 +62,10 @@ class Validator:
         """`loss` and `bleu` are means over the sets."""
         tasks: dict[str, dict[str, Any]] = {}
         for direction, chosen in self._sets.items():
-            with durable.scratch_folder(self._scratch) as folder:
-                self._family.write_translator(updater.model, folder, direction)
-                torch.cuda.empty_cache()  # CTranslate2 has an allocator of its own
-                translator = Translator(folder, str(updater.device), chosen.settings)
-            translations = translator.translate([pair.source for pair in chosen.pairs], beam=1)
-            del translator  # its copy of the weights
+            shares = ranks.gathered(self._translate(updater, direction, chosen.pairs[ranks.share()]))
+            translations = [shares[at % len(shares)][at // len(shares)] for at in range(len(chosen.pairs))]
             tasks[str(direction)] = {
-                "loss": self._loss(updater, direction),
+                "loss": self._losses[direction](updater),
                 "bleu": self._metrics[direction].corpus_score(translations, None).score,
                 "samples": [
                     [pair.source, own] for pair, own in zip(chosen.pairs[:_SAMPLES], translations, strict=False)
@@ -62,7 +73,9 @@ class Validator:
             }
         return {key: fmean(task[key] for task in tasks.values()) for key in ("loss", "bleu")} | {"tasks": tasks}
 
-    def _loss(self, updater: Updater, direction: Direction) -> float:
-        encoded = self._encoded[direction]
-        batches = micro_batches(encoded, self._family.start_id(direction), self._most_tokens, updater.device)
-        return float(sum(map(updater.negative_log_likelihood, batches))) / len(encoded.target_ids)
+    def _translate(self, updater: Updater, direction: Direction, pairs: Sequence[Pair]) -> list[str]:
+        with durable.scratch_folder(self._scratch) as folder:
+            self._family.write_translator(updater.averaged, folder, direction)
+            torch.cuda.empty_cache()  # CTranslate2 has an allocator of its own
+            translator = Translator(folder, str(updater.device), self._sets[direction].settings)
+        return translator.translate([pair.source for pair in pairs], beam=1)

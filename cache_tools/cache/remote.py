@@ -1,0 +1,138 @@
+"""A cache's files at a URL, through fsspec. An outage of the store is waited out."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from fsspec import url_to_fs
+
+from cache_tools.cache.folder import Folder
+from cache_tools.console import log
+from cache_tools.errors import UserError
+from cache_tools.spool import Spool
+
+T = TypeVar("T")
+_OUTAGE_SECONDS = 900
+
+
+class _LocalCopy:
+    """The first files that fit. Each epoch reads every file once, in a new order, so evicting would gain nothing."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._spool, self._lock = room, Spool(), threading.Lock()
+        self._places: dict[str, int] = {}
+
+    def get(self, name: str) -> bytes | None:
+        return self._spool[self._places[name]] if name in self._places else None
+
+    def offer(self, name: str, data: bytes) -> None:
+        with self._lock:
+            if 0 < len(data) <= self._room and name not in self._places:
+                self._spool.append(data)
+                self._places[name], self._room = len(self._spool) - 1, self._room - len(data)
+
+
+class RemoteFolder(Folder):
+    is_remote = True
+    at_once = 32
+
+    def __init__(self, url: str, copy_bytes: int) -> None:
+        parts = urlsplit(url)
+        if parts.password or parts.query:
+            raise UserError(
+                "A cache's URL has a password or a query, which would reach logs and run folders. Give credentials in "
+                "the environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        super().__init__(url.rstrip("/"))
+        try:
+            self._files, self._root = url_to_fs(str(self), use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            remedy = "Install Stillhouse with its s3 extra" if parts.scheme == "s3" else error
+            raise UserError(f"{self} cannot be opened. {remedy}.") from None
+        self._has_answered = False
+        self._copy = _LocalCopy(copy_bytes)
+
+    def read(self, name: str) -> bytes | None:
+        if (data := self._copy.get(name)) is None:
+            with suppress(FileNotFoundError):
+                data = bytes(self._ask(partial(self._files.cat_file, f"{self._root}/{name}")))
+                self._copy.offer(name, data)
+        return data
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        self._put(files, self._files.pipe)
+
+    def create(self, name: str, data: bytes) -> bool:
+        """On S3 this is a conditional write, which only one of several writers wins."""
+
+        def unless_it_exists(paths: Mapping[str, bytes]) -> bool:
+            try:
+                self._files.pipe(paths, mode="create")
+            except OSError:  # s3fs knows the refusal only in Amazon's wording
+                if self._files.isfile(f"{self._root}/{name}"):
+                    return False
+                raise
+            return True
+
+        return self._put({name: data}, unless_it_exists)
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._ask(partial(self._files.rm, f"{self._root}/{name}", recursive=True))
+
+    def remove_torn(self) -> None:
+        """An upload that is cut short leaves no file."""
+
+    def subfolders(self, name: str) -> list[str]:
+        entries = self._ask(partial(self._files.ls, f"{self._root}/{name}", detail=True))
+        return [self._within(entry["name"]) for entry in entries if entry["type"] == "directory"]
+
+    def sizes(self, name: str = "") -> dict[str, int]:
+        entries = self._ask(partial(self._files.find, f"{self._root}/{name}", detail=True))
+        return {self._within(path): entry["size"] for path, entry in entries.items()}
+
+    def holds_files(self) -> bool:
+        """A console's "create folder" leaves an empty object whose name ends in a slash."""
+        with suppress(FileNotFoundError):
+            names = self._ask(partial(self._files.ls, self._root, detail=False))
+            return any(name != f"{self._root}/" for name in names)
+        return False
+
+    def _within(self, path: str) -> str:
+        return path.removeprefix(self._root).strip("/")
+
+    def _put(self, files: Mapping[str, bytes], request: Callable[[Mapping[str, bytes]], T]) -> T:
+        paths = {f"{self._root}/{name}": data for name, data in files.items()}
+        if not self._files.async_impl:  # those that are asynchronous are object stores, which have no folders
+            for folder in {path.rpartition("/")[0] for path in paths}:
+                self._ask(partial(self._files.makedirs, folder, exist_ok=True))
+        try:
+            return self._ask(partial(request, paths))
+        except FileNotFoundError as error:
+            raise UserError(f"{self} cannot be written: {error}.") from None
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        """Every request is safe to repeat. A store that has never answered is more likely misnamed than down."""
+        deadline = None
+        while True:
+            try:
+                answer = request()
+            except FileNotFoundError:
+                self._has_answered = True
+                raise
+            except Exception as error:  # each of fsspec's backends has errors of its own
+                cause = str(error).rstrip(".") or type(error).__name__
+                is_outage = self._has_answered and not isinstance(error, PermissionError)
+                if not is_outage or (deadline and time.monotonic() > deadline):
+                    raise UserError(f"{self} cannot be reached: {cause}. Check its address and credentials.") from None
+                if deadline is None:
+                    deadline = time.monotonic() + _OUTAGE_SECONDS
+                    log.warning("%s does not answer (%s). Trying for %d seconds.", self, cause, _OUTAGE_SECONDS)
+                time.sleep(1)
+            else:
+                self._has_answered = True
+                return answer

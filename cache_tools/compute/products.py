@@ -1,0 +1,36 @@
+"""Matrix products that need no gradient, by the fastest route that the device has."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# Torch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast there.
+_PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_ROW_MULTIPLE = 32
+
+
+def padded_rows(rows: Tensor) -> Tensor:
+    """On a CPU, zeros up to a round number of rows: oneDNN compiles a kernel for each shape, and keeps only so many."""
+    spare = -len(rows) % _ROW_MULTIPLE if rows.is_cpu else 0
+    return functional.pad(rows, (0, 0) * (rows.ndim - 1) + (0, spare)) if spare else rows
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """[rows, width] x [outputs, width]"""
+    if _PREFERS_ONEDNN and rows.is_cpu and rows.dtype == torch.float32 and rows.numel():
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+        return product
+    return functional.linear(rows, weight, bias)
+
+
+def float32_product(left: Tensor, right: Tensor) -> Tensor:
+    """Only a GPU can skip rounding a bfloat16 product to bfloat16."""
+    if left.is_cuda and left.dtype != torch.float32:
+        return torch.mm(left, right, out_dtype=torch.float32)
+    return linear(left, right.T).float()
+
+
+def float32_logits(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Rounding a logit near 20 to bfloat16 would move its probability by 6%."""
+    logits = float32_product(padded_rows(hidden), weight.T)[: len(hidden)]
+    return logits if bias is None else logits.add_(bias)

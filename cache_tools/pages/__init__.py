@@ -1,0 +1,1 @@
+"""Self-contained HTML reports: their frame, and their charts."""

@@ -1,0 +1,72 @@
+"""`logit-cache report`: how sure the teacher is of a corpus, and which pairs it doubts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from cache_tools.ahead import ahead
+from cache_tools.arrays import Array
+from cache_tools.cache.likelihood import least_likely, pair_losses
+from cache_tools.cache.reader import Cache
+from cache_tools.corpus.reader import seeded_sample
+from cache_tools.pages.page import new_chart, write_page
+
+_MASS_BLOCKS = 256  # about a million positions
+_LENGTH_GROUPS = 12
+
+
+@dataclass(frozen=True)
+class CacheReport:
+    mass_by_k: list[float]  # the mean probability of the top 1, 2, ... k, at the cache's temperature
+    gold_in_top_k: float
+    loss: float
+    loss_by_length: list[dict[str, float]]
+    least_likely: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, cache: Cache, worst: int) -> Self:
+        losses, lengths = pair_losses(cache)
+        numbers = least_likely(losses, worst).tolist()
+        pairs = cache.pairs(numbers)
+        return cls(
+            *_top_k_figures(cache),
+            loss=float(np.average(losses, weights=lengths)),
+            loss_by_length=_by_length(losses, lengths),
+            least_likely=[{"pair": at, "loss": float(losses[at]), **pairs[at]._asdict()} for at in numbers],
+        )
+
+    def write_html(self, cache: Cache, out: Path) -> None:
+        mass_chart, axes = new_chart("likeliest tokens", "share of the probability")
+        axes.plot(range(1, len(self.mass_by_k) + 1), self.mass_by_k, marker=".")
+        axes.set_ylim(0, 1)
+        length_chart, axes = new_chart("target tokens", "loss, nats a token")
+        axes.plot(*([group[key] for group in self.loss_by_length] for key in ("tokens", "loss")), marker="o")
+        axes.set_ylim(bottom=0)
+        about = {"name": cache.ledger.root, "manifest": cache.manifest, "settings": cache.manifest.settings}
+        charts = {"mass_chart": mass_chart, "length_chart": length_chart}
+        write_page(out, "cache_tools.pages", "cache_report.html", report=self, **about, **charts)
+
+
+def _top_k_figures(cache: Cache) -> tuple[list[float], float]:
+    def sums(block: int) -> Array:
+        rows = slice(cache.plan.block_positions[block])
+        gold, ids, log_probs = (
+            cache.block_column(block, name)[rows] for name in ("target_ids", "top_ids", "top_log_probs")
+        )
+        return np.append(np.exp(log_probs).sum(axis=0, dtype=np.float64).cumsum(), (ids == gold[:, None]).sum())
+
+    blocks = seeded_sample(cache.plan.blocks, _MASS_BLOCKS)
+    means = (
+        np.sum(list(ahead(sums, blocks, cache.ledger.root.at_once)), axis=0) / cache.plan.block_positions[blocks].sum()
+    )
+    return means[:-1].tolist(), float(means[-1])
+
+
+def _by_length(losses: Array, lengths: Array) -> list[dict[str, float]]:
+    groups = np.searchsorted(np.unique(np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS + 1))), lengths)
+    return [
+        {"tokens": float(lengths[own].mean()), "pairs": int(own.sum()), "loss": float(losses[own].mean())}
+        for own in (groups == group for group in np.unique(groups))
+    ]

@@ -1,0 +1,155 @@
+"""Teachers on a Ray cluster. Workers only compute: the command writes every file, so they need no access to --out."""
+
+import logging
+import os
+import sys
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import ray
+import torch
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
+
+from cache_tools.cache.manifest import Settings
+from cache_tools.console import log
+from cache_tools.corpus.pairs import Pair
+from cache_tools.errors import UserError
+from teacher_server.checkpoint import Checkpoint
+from teacher_server.options import EngineOptions
+from teacher_server.shard_maker import ShardMaker, Steps
+from teacher_server.teacher import Teacher
+from teacher_server.workers import Piece
+
+_MOST_LOSSES = 4  # of one piece, or of workers in a row while they load; past that, the work itself is killing them
+_WAITING_NOTICE_SECONDS = 60
+
+
+class _Worker:
+    def load(self, settings: Settings, shots: Sequence[Pair], options: EngineOptions, cores: int | None) -> None:
+        if cores:
+            torch.set_num_threads(cores)
+        checkpoint = Checkpoint(settings.teacher, settings.revision)
+        if checkpoint.revision != settings.revision:
+            raise UserError(f"{settings.teacher} holds other files on a worker. Copy the same folder to every node.")
+        self._maker = ShardMaker(Teacher(checkpoint, options), settings, shots)
+        self._maker.teacher.load()
+
+    def do(self, work: Callable[..., Steps[Any]], *arguments: Any) -> tuple[int, Any]:
+        steps, positions = work(self._maker, *arguments), 0
+        try:
+            while True:
+                positions += next(steps)
+        except StopIteration as end:
+            return positions, end.value
+
+
+@contextmanager
+def open_cluster(address: str, maker: ShardMaker, options: EngineOptions, count: int | None) -> Iterator["Cluster"]:
+    """It connects only once there is work to do. Ray prints its notices to stdout, which is for results."""
+    with redirect_stdout(sys.stderr):
+        try:
+            yield Cluster(address, maker, options, count)
+        finally:
+            ray.shutdown()
+
+
+class Cluster:
+    def __init__(self, address: str, maker: ShardMaker, options: EngineOptions, count: int | None) -> None:
+        self._address, self._maker, self._options, self._count = address, maker, options, count
+        self._idle: deque[Any] = deque()
+        self._calls: dict[Any, tuple[Any, Piece | None]] = {}  # each one's worker and piece; None while it loads
+        self._losses: Counter[int] = Counter()
+
+    def start(self) -> None:
+        if ray.is_initialized():
+            return
+        _connect(self._address)
+        count, self._resources = _divide_cluster(self._options, self._count)
+        log.info("Loading %s on %d workers", self._maker.settings.teacher, count)
+        for _ in range(count):
+            self._add_worker()
+        while not self._idle:
+            self._next_event(deque())
+
+    def shared(self, value: Any) -> Any:
+        return ray.put(value)
+
+    def do(self, pieces: Iterable[Piece]) -> Iterator[int]:
+        fresh, lost = iter(pieces), deque[Piece]()
+        waiting = next(fresh, None)
+
+        def hand_out() -> None:
+            nonlocal waiting
+            while self._idle and (piece := lost[0] if lost else waiting):
+                worker = self._idle.popleft()
+                self._calls[worker.do.remote(piece.work, *piece.arguments)] = worker, piece
+                if lost:
+                    lost.popleft()
+                else:
+                    waiting = next(fresh, None)
+
+        hand_out()
+        while waiting or lost or any(piece for _, piece in self._calls.values()):
+            finished = self._next_event(lost)
+            hand_out()  # before writing, so that no worker waits for the store
+            if finished:
+                piece, (positions, result) = finished
+                piece.keep(result)
+                yield positions
+
+    def _add_worker(self) -> None:
+        """Ray starts it as soon as a node has room, which may be one that has yet to join."""
+        worker: Any = ray.remote(_Worker).options(**self._resources, scheduling_strategy="SPREAD").remote()
+        cores = None if self._resources["num_gpus"] else self._resources["num_cpus"]
+        call = worker.load.remote(self._maker.settings, self._maker.shot_pool, self._options, cores)
+        self._calls[call] = worker, None
+
+    def _next_event(self, lost: deque[Piece]) -> tuple[Piece, tuple[int, Any]] | None:
+        """Wait until a worker has loaded, has finished its piece or is lost."""
+        while not (ready := ray.wait(list(self._calls), timeout=_WAITING_NOTICE_SECONDS, fetch_local=False)[0]):
+            if not any(piece for _, piece in self._calls.values()):
+                log.warning("No worker is ready yet. The cluster has free: %s", ray.available_resources())
+        worker, piece = self._calls.pop(ready[0])
+        try:
+            result = ray.get(ready[0])
+        except RayTaskError as error:
+            raise error.cause if isinstance(error.cause, UserError) else error from None
+        except (RayActorError, OutOfMemoryError, ObjectLostError) as error:
+            self._losses[id(piece)] += 1
+            if self._losses[id(piece)] > _MOST_LOSSES:
+                raise UserError(f"Workers keep dying. Finished shards are kept. The last one: {error}") from None
+            log.warning("A worker was lost. Another will redo its work.")
+            lost.extend([piece] if piece else [])
+            ray.kill(worker)
+            self._add_worker()
+            return None
+        del self._losses[id(piece)]
+        self._idle.append(worker)
+        return (piece, result) if piece else None
+
+
+def _connect(address: str) -> None:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    own: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **own)
+    except (ConnectionError, ValueError, RuntimeError, RayError) as error:
+        raise UserError(f"The Ray cluster at {address} cannot be joined: {error}") from None
+
+
+def _divide_cluster(options: EngineOptions, count: int | None) -> tuple[int, dict[str, int]]:
+    """How many workers, and what each holds: by default a GPU or a group of GPUs, or else a whole node's cores."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    gpus = [int(node.get("GPU", 0)) for node in nodes]
+    if any(gpus) and options.device != "cpu":
+        each = options.tensor_parallel
+        room, resources = sum(count // each for count in gpus), {"num_gpus": each, "num_cpus": 0}
+    else:
+        cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1] or [0]
+        each = max(1, min(cores) // -(-(count or 1) // len(cores)))
+        room, resources = sum(count // each for count in cores), {"num_gpus": 0, "num_cpus": each}
+    if (count or 1) > room:
+        raise UserError(f"The cluster has room for {room} workers. Expected at least {count or 1}.")
+    return count or room, resources

@@ -1,0 +1,1 @@
+"""Runs side by side: sweeps, tables, significance and the report."""

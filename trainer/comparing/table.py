@@ -1,0 +1,76 @@
+"""A comparison as text, JSON, Markdown or LaTeX. A system's name stays text in each."""
+
+import json
+import re
+from dataclasses import asdict
+
+from cache_tools.console import printable
+from trainer.comparing.comparison import RESAMPLES, Comparison, Row, Spread
+from trainer.inference.scoring import METRIC_NAMES, format_score
+
+_LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def cells(comparison: Comparison) -> list[list[str]]:
+    """The header, then a row for each system."""
+    baseline = comparison.systems[0]
+
+    def of_row(row: Row) -> list[str]:
+        bleu = row.scores["bleu"]
+        gain = "" if row is baseline else f"{bleu.mean - baseline.scores['bleu'].mean:+.2f}"
+        chance = "" if bleu.p_value is None else f"{bleu.p_value:.3f}"
+        return [printable(row.name), str(len(row.runs)), *map(_spread, row.scores, row.scores.values()), gain, chance]
+
+    header = ["System", "Runs", *(METRIC_NAMES[key] for key in baseline.scores), "BLEU gain", "p"]
+    return [header, *map(of_row, comparison.systems)]
+
+
+def notes(comparison: Comparison) -> list[str]:
+    return [
+        f"{comparison.pairs:,} {comparison.held_out} pairs. Mean ± standard deviation over seeds. p is for BLEU "
+        f"against the first system: a paired bootstrap of {RESAMPLES:,} resamples, between the median seeds.",
+        *(f"{METRIC_NAMES[key]}: {signature}" for key, signature in comparison.signatures.items()),
+    ]
+
+
+def render(comparison: Comparison, style: str) -> str:
+    if style == "json":
+        return json.dumps(asdict(comparison), indent=2, ensure_ascii=False)
+    return "\n".join(
+        {"text": _text, "markdown": _markdown, "latex": _latex}[style](cells(comparison), notes(comparison))
+    )
+
+
+def _spread(metric: str, spread: Spread) -> str:
+    deviation = "" if spread.deviation is None else f" ± {format_score(metric, spread.deviation)}"
+    return format_score(metric, spread.mean) + deviation
+
+
+def _text(rows: list[list[str]], below: list[str]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", *below]
+
+
+def _markdown(rows: list[list[str]], below: list[str]) -> list[str]:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
+
+    header, *body = (f"| {' | '.join(map(escaped, row))} |" for row in rows)
+    return [header, "|---|" + "--:|" * (len(rows[0]) - 1), *body, *(f"\n{escaped(note)}" for note in below)]
+
+
+def _latex(rows: list[list[str]], below: list[str]) -> list[str]:
+    header, *body = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in rows)
+    opening = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+    table = [opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
+    return [*table, *(f"% {printable(note)}" for note in below)]

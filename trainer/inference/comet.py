@@ -1,0 +1,78 @@
+"""COMET, run as a program in an environment of its own: it needs older numpy and transformers than Stillhouse does."""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from cache_tools.console import log
+from cache_tools.corpus.pairs import Pair
+from cache_tools.errors import UserError
+
+ENVIRONMENT_VARIABLE = "STILLHOUSE_COMET_ENV"
+_REQUIREMENTS = ("unbabel-comet==2.2.7", "setuptools<81")  # it imports pkg_resources
+
+
+def comet_scores(model: str, pairs: Sequence[Pair], systems: Sequence[Sequence[str]], device: str) -> list[float]:
+    """Each system's mean score. `model` is a Hugging Face name or a .ckpt file."""
+    program = comet_environment() / "bin" / "comet-score"
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def saved(name: str, sentences: Sequence[str]) -> str:
+            lines = "".join(" ".join(sentence.splitlines()) + "\n" for sentence in sentences)
+            Path(scratch, name).write_text(lines, encoding="utf-8")
+            return f"{scratch}/{name}"
+
+        outputs = [saved(str(number), translations) for number, translations in enumerate(systems)]
+        arguments = ["--sources", saved("sources", [pair.source for pair in pairs]), "--translations", *outputs]
+        arguments += ["--references", saved("references", [pair.target for pair in pairs])]
+        arguments += ["--model", model, "--to_json", f"{scratch}/scores.json", "--quiet", "--only_system"]
+        gpus, visible = _placement(device)
+        log.info("Scoring with %s", model)
+        _run("COMET failed", program, *arguments, "--gpus", gpus, PYTHONUTF8="1", **visible)
+        scores = json.loads(Path(scratch, "scores.json").read_bytes())
+    return [sum(row["COMET"] for row in scores[output]) / len(pairs) for output in outputs]
+
+
+def comet_environment() -> Path:
+    """The user's own, or one that is installed at first use."""
+    if own := os.environ.get(ENVIRONMENT_VARIABLE):
+        if not Path(own, "bin", "comet-score").exists():
+            raise UserError(f"{ENVIRONMENT_VARIABLE} is {own}, which has no bin/comet-score.")
+        return Path(own)
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stillhouse", "comet-2.2.7")
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "installed").open("a") as mark:
+        fcntl.flock(mark, fcntl.LOCK_EX)
+        if not os.fstat(mark.fileno()).st_size:
+            log.info("Installing COMET in %s. This takes a few minutes, once.", folder)
+            # The torch that works on this machine, which pip's cache may well hold.
+            wanted = (*_REQUIREMENTS, f"torch=={version('torch').partition('+')[0]}")
+            failure = f"COMET could not be installed. Install it yourself, and set {ENVIRONMENT_VARIABLE} to its folder"
+            _run(failure, sys.executable, "-m", "venv", folder)
+            _run(failure, folder / "bin" / "pip", "install", "--quiet", "--no-compile", *wanted)
+            mark.write(" ".join(wanted))
+    return folder
+
+
+def _placement(device: str) -> tuple[int, dict[str, str]]:
+    """COMET takes a number of GPUs, and uses the first ones."""
+    from cache_tools.compute.device import choose_device
+
+    chosen = choose_device(device)
+    if not chosen.index:
+        return int(chosen.type == "cuda"), {}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return 1, {"CUDA_VISIBLE_DEVICES": visible.split(",")[chosen.index] if visible else str(chosen.index)}
+
+
+def _run(failure: str, *command: object, **variables: str) -> None:
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
+    ended = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, errors="replace")
+    if ended.returncode:
+        raise UserError(f"{failure}: {(ended.stderr.strip().splitlines() or ['it printed nothing'])[-1]}")

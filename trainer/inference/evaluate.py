@@ -1,0 +1,52 @@
+"""`nmt evaluate`: a model's translations, or a file of anyone's, against a corpus."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cache_tools.corpus.files import CorpusFile
+from cache_tools.corpus.pairs import Pair
+from cache_tools.corpus.reader import read_corpus
+from cache_tools.errors import UserError
+from trainer.inference.comet import comet_scores
+from trainer.inference.scoring import read_translations, score
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    corpus: Sequence[str]
+    columns: str | None
+    tokenizer: str | None
+    comet_model: str | None
+    device: str
+
+    def of_model(self, run: Path, beam: int | None) -> dict[str, Any]:
+        from trainer.inference.translator import Translator  # slow to import
+
+        translator = Translator.of_run(run, self.device)
+        settings = translator.settings
+        pairs = self._pairs(settings.source_lang, settings.target_lang)
+        translations = translator.translate([pair.source for pair in pairs], beam)
+        del translator  # COMET may need its GPU
+        scores = score(translations, pairs, settings.target_lang, self.tokenizer or settings.bleu_tokenizer)
+        return scores | {"beam": beam or settings.beam} | self._comet(translations, pairs)
+
+    def of_file(self, file: Path, source_lang: str | None, target_lang: str | None) -> dict[str, Any]:
+        if not (source_lang and target_lang):
+            raise UserError(f"{file} is a file of translations, so give --source-lang and --target-lang.")
+        pairs = self._pairs(source_lang, target_lang)
+        source_lines = sum(1 for _ in CorpusFile(self.corpus[0]).lines()) if len(self.corpus) == 2 else None
+        translations = read_translations(str(file), pairs, source_lines)
+        return score(translations, pairs, target_lang, self.tokenizer) | self._comet(translations, pairs)
+
+    def _pairs(self, source_lang: str, target_lang: str) -> list[Pair]:
+        pairs = read_corpus(self.corpus, source_lang, target_lang, self.columns)
+        pairs.skipped.warn(pairs.name)
+        return list(pairs)
+
+    def _comet(self, translations: Sequence[str], pairs: Sequence[Pair]) -> dict[str, Any]:
+        if not self.comet_model:
+            return {}
+        [mean] = comet_scores(self.comet_model, pairs, [translations], self.device)
+        return {"comet": mean, "comet_signature": self.comet_model}

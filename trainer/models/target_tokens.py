@@ -1,0 +1,83 @@
+"""The tokens that a student or a language model writes in: a teacher's or newly learned ones, and those it keeps."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from cache_tools.corpus.pairs import Pair, batched
+from cache_tools.errors import UserError
+from cache_tools.hub import load_description, model_folder
+from cache_tools.tokens import TextTokenizer
+from trainer.data.sources import Source
+from trainer.inference.translator import TOKENIZER
+
+END = "</s>"
+_KEPT = "kept_tokens.json"
+_MOST_SENTENCES = 500_000  # to learn pieces from
+
+
+@dataclass(frozen=True)
+class TargetTokens:
+    """All ids are the tokenizer's. A model's token i is `kept[i]`."""
+
+    tokenizer: TextTokenizer
+    eos_id: int
+    kept: list[int]
+
+    @classmethod
+    def choose(cls, sources: Sequence[Source], tokenizer_name: str | None, pieces: int, prune: bool) -> Self:
+        tokenizer, eos_id, size = _tokenizer_for(sources, tokenizer_name, pieces)
+        kept = set(range(size))
+        if prune:
+            kept = {eos_id} | {token for token, spelled in enumerate(tokenizer.token_bytes) if len(spelled) == 1}
+            for pairs in batched((pair for source in sources for pair in source.pairs()), 4096):
+                kept.update(*tokenizer.encode([pair.target for pair in pairs]))
+        return cls(tokenizer, eos_id, sorted(kept))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        tokenizer = TextTokenizer((folder / TOKENIZER).read_text(encoding="utf-8"))
+        return cls(tokenizer, **json.loads((folder / _KEPT).read_bytes()))
+
+    def save(self, folder: Path) -> None:
+        self.save_tokenizer(folder)
+        (folder / _KEPT).write_text(json.dumps({"eos_id": self.eos_id, "kept": self.kept}))
+
+    def save_tokenizer(self, folder: Path) -> None:
+        (folder / TOKENIZER).write_text(self.tokenizer.definition, encoding="utf-8")
+
+
+def spread_sample(sources: Sequence[Source]) -> Iterator[Pair]:
+    step = -(-sum(source.size for source in sources) // _MOST_SENTENCES)
+    return islice((pair for source in sources for pair in source.pairs()), 0, None, step)
+
+
+def _tokenizer_for(sources: Sequence[Source], name: str | None, pieces: int) -> tuple[TextTokenizer, int, int]:
+    """The tokenizer, its end of sentence, and the size of the unpruned vocabulary."""
+    if caches := [source.cache for source in sources if source.cache]:
+        first = caches[0]
+        for cache in caches[1:]:
+            if cache.tokenizer.definition != first.tokenizer.definition:
+                raise UserError(f"{first.ledger.root} and {cache.ledger.root} have different tokenizers. Expected one.")
+        return first.tokenizer, first.manifest.eos_id, first.manifest.vocabulary_size
+    if name:
+        from transformers import AutoTokenizer
+
+        loaded = load_description(AutoTokenizer, model_folder(name), f"target_tokenizer {name} holds no tokenizer")
+        if loaded.eos_token_id is None:
+            raise UserError(f"target_tokenizer {name} has no end-of-sentence token.")
+        return TextTokenizer(loaded.backend_tokenizer.to_str()), loaded.eos_token_id, len(loaded)
+
+    learned = Tokenizer(models.BPE())
+    learned.pre_tokenizer, learned.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=pieces, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
+    )
+    learned.train_from_iterator((pair.target for pair in spread_sample(sources)), trainer)
+    return TextTokenizer(learned.to_str()), learned.token_to_id(END), learned.get_vocab_size()

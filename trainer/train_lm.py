@@ -1,0 +1,63 @@
+"""`nmt train-lm`: a language model of monolingual text, to serve as a teacher that does not see the source."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cache_tools import durable
+from cache_tools.corpus.reader import read_monolingual
+from trainer import defaults, ranks
+from trainer.claim import claimed, earlier_result, finish, prepare
+from trainer.config import LanguageModelConfig
+from trainer.data.held_out import random_sets, report_overlap
+from trainer.data.sources import Direction, Source
+from trainer.data.stream import Mixture
+from trainer.data.task import Task
+from trainer.models.language_model import LanguageModel
+from trainer.models.target_tokens import TargetTokens
+from trainer.training.loop import fit
+from trainer.training.updater import Updater
+from trainer.training.validation import HeldOutLoss
+
+_TEXT = Direction("text", "text")
+
+
+def train_language_model(config: LanguageModelConfig) -> dict[str, Any]:
+    prepare(config)
+    text, given = _open(config.text), _open(config.valid) if config.valid else None
+    size = defaults.language_model_size(text.size) if config.model == "auto" else config.model
+    config = config.with_defaults(defaults.language_model_defaults(size, text.size)).model_copy(update={"model": size})
+
+    with claimed(config, {"text": [text], "valid": [given]}) as run:
+        if result := earlier_result(run, config):
+            return result
+        valid = list(given.pairs()) if given else random_sets([text])[0]
+        text = text if given else text.without(valid)
+        overlap = report_overlap({"valid": valid}, [text])
+
+        def write_tokens(folder: Path) -> None:
+            TargetTokens.choose([text], config.target_tokenizer, config.pieces, config.prune).save(folder)
+
+        ranks.by_leader(partial(run.keep_vocabulary, write_tokens))
+        family = LanguageModel(size, TargetTokens.load(run.vocabulary))
+        loss = HeldOutLoss(family, valid, _TEXT, config.max_tokens, config.micro_batch_tokens)
+
+        def validate(updater: Updater) -> dict[str, Any]:
+            scores = {"loss": loss(updater)}
+            return scores | {"tasks": {"text": scores}}
+
+        torch.manual_seed(config.seed)
+        model, task = family.new_model(), Task(text, family, None, config.max_tokens, run.path)
+        training = fit(model, Mixture([task], config), validate, config, run.path)
+        if ranks.leads():
+            with durable.replacing_folder(run.model) as scratch:
+                family.write_model(model, scratch)
+        return finish(run, config, {"training": training, "overlap": overlap})
+
+
+def _open(location: str) -> Source:
+    corpus = read_monolingual(location)
+    corpus.skipped.warn(corpus.name)
+    return Source(corpus.name, _TEXT, corpus, f"text {corpus.digest}")
