@@ -13,8 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM
 
 from benchmarks.timing import seconds
+from cache_tools.compute.device import choose_device
 from cache_tools.corpus.pairs import batched
 from cache_tools.corpus.reader import read_corpus
+from teacher_server.engines.precision import teacher_dtype
 from teacher_server.options import CacheRequest, EngineOptions, open_teacher
 from teacher_server.precompute import Precompute
 from teacher_server.prompts import Prompter
@@ -43,8 +45,10 @@ def main(
 ) -> None:
     sample = read_corpus(corpus, source_lang, target_lang, sample=pairs)
     with open_teacher(teacher, None, EngineOptions()) as ours:
-        head = ours.run(lambda engine: engine.head.weight)
-        peer = AutoModelForCausalLM.from_pretrained(teacher, dtype=head.dtype).to(head.device)
+        device = choose_device()
+        dtype = teacher_dtype(ours.checkpoint, EngineOptions(), device)
+        ours.load()
+        peer = AutoModelForCausalLM.from_pretrained(teacher, dtype=dtype).to(device)
         examples = Prompter(ours.checkpoint, Template.parse(prompt), source_lang, target_lang).examples(list(sample))
 
         def precompute() -> None:
@@ -53,7 +57,7 @@ def main(
 
         timings = [(seconds(lambda: padded_loop(peer, examples)), seconds(precompute)) for _ in range(rounds)]
     padded, packed = (statistics.median(column) for column in zip(*timings, strict=True))
-    print(f"{len(sample)} pairs, {prompt} prompt, {head.device} {head.dtype}, median of {rounds}")
+    print(f"{len(sample)} pairs, {prompt} prompt, {device} {dtype}, median of {rounds}")
     print(f"padded transformers loop  {len(sample) / padded:8.2f} pairs/s")
     print(f"precompute                {len(sample) / packed:8.2f} pairs/s  ({padded / packed:.2f}x)")
 

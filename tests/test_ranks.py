@@ -10,8 +10,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from recipes.pivot.make_small_mbart import make_mbart
 from tests.serving import free_port, wait_for
-from tests.support import BIN, SAMPLE_PAIRS, train, write_tsv
+from tests.support import BIN, SAMPLE_PAIRS, run, train, write_tsv
 from tests.test_training import rebuilt
 from trainer import ranks
 from trainer.config import Data, Training
@@ -20,7 +21,15 @@ from trainer.data.stream import Mixture
 from trainer.data.task import Task
 
 # Each rank draws its own noise, so only a run without any can match.
-EXACT = ("dropout=0", "precision=float32", "learning_rate=1e-3", "warmup=5", "validate_every=6", "stop_on=loss")
+EXACT = (
+    "dropout=0",
+    "split_pieces=0",
+    "precision=float32",
+    "learning_rate=1e-3",
+    "warmup=5",
+    "validate_every=6",
+    "stop_on=loss",
+)
 
 
 def torchrun(nodes, each, command, config, *overrides):
@@ -99,6 +108,19 @@ def test_ranks_with_nothing_to_do_go_on_and_a_signal_saves(cache, tmp_path):
     finish(torchrun(1, 2, "train", out.with_suffix(".yaml"), *settings, f"max_updates={updates + 2}"))
     train(tmp_path / "one", *settings, f"max_updates={updates + 2}")
     assert_same_training(tmp_path / "one", out)
+
+
+def test_both_stages_of_the_pivot(cache, tmp_path):
+    make_mbart(tmp_path / "mbart", width=16, layers=1)
+    corpus = write_tsv(tmp_path / "pairs.tsv", SAMPLE_PAIRS[100:130])
+    config = tmp_path / "pivot.yaml"
+    config.write_text(
+        f"{{model: {tmp_path}/mbart, source_lang: de, target_lang: cs, to_pivot: {cache}, from_pivot: {corpus}, "
+        f"direct: {corpus}, max_updates: 6, batch_tokens: 200, beam: 1}}"
+    )
+    run("nmt", "pivot", config, *EXACT, f"out={tmp_path}/one")
+    finish(torchrun(1, 2, "pivot", config, *EXACT, f"out={tmp_path}/two"))
+    assert_same_training(tmp_path / "one" / "stage2", tmp_path / "two" / "stage2")
 
 
 def test_each_rank_reads_its_share_and_together_they_have_the_batch(cache, tmp_path, monkeypatch):

@@ -194,6 +194,25 @@ def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(learned, tas
     torch.testing.assert_close(*moments, atol=1e-6, rtol=1e-3)
 
 
+def test_split_sources_spell_the_same_text(learned, task):
+    ((_, pairs),) = stream.Mixture([task], Training(batch_tokens=300)).update(0)
+    varied, pieces = task.varied(pairs, 0.3, [1]), rebuilt(learned)[0].source
+    spelled = [
+        [pieces.decode(one.select([at]).source_ids.tolist()) for at in range(len(one))] for one in (pairs, varied)
+    ]
+    assert spelled[0] == spelled[1] and len(varied.source_ids) > 1.2 * len(pairs.source_ids)
+
+
+def test_the_moving_average_follows_the_weights(learned, task):
+    ((_, pairs),) = stream.Mixture([task], Training(batch_tokens=50)).update(0)
+    updater = Updater(rebuilt(learned)[2], Training(moving_average=4, learning_rate=0.1), CPU)
+    before = updater.model.target_embedding.weight.clone()
+    updater.update(100, [MicroBatch(batch, None) for batch in micro_batches(pairs, task.start_id, 999, CPU)], 50)
+    expected = 0.75 * before + 0.25 * updater.model.target_embedding.weight
+    torch.testing.assert_close(updater.averaged.target_embedding.weight, expected)
+    assert (expected - before).abs().mean() > 0.01
+
+
 def test_distilling_moves_the_student_towards_the_teacher(cache, tmp_path):
     def final_kl(name, weight):
         train(tmp_path / name, f"cache={cache}", f"distill.weight={weight}", "max_updates=60", "warmup=10")

@@ -1,5 +1,7 @@
 """The vLLM engine, against the torch engine. `make test-vllm` runs these in an environment of their own."""
 
+import secrets
+
 import numpy as np
 import pytest
 
@@ -17,14 +19,16 @@ LONG = tuple(" ".join(side) for side in zip(*SAMPLE_PAIRS[:14], strict=True))
 PAIRS = [LONG, *SAMPLE_PAIRS[:3], LONG, SAMPLE_PAIRS[0], LONG]
 
 
-def test_both_engines_write_the_same_cache(tmp_path):
-    corpus = write_tsv(tmp_path / "p.tsv", PAIRS)
-    result = shell(
-        "precompute-logits", corpus, *DE_EN, "--teacher", SMOL, "--engine", "vllm", "--out", tmp_path / "vllm"
-    )
+@pytest.mark.parametrize("where", [(), ("--ray", "local")])
+def test_both_engines_write_the_same_cache(tmp_path, where, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+    corpus, options = write_tsv(tmp_path / "p.tsv", PAIRS), ("--engine", "vllm", "--dtype", "float32", *where)
+    result = shell("precompute-logits", corpus, *DE_EN, "--teacher", SMOL, *options, "--out", tmp_path / "vllm")
     assert result.returncode == 0 and result.stdout.count("\n") == 1, result.stderr
     for ours, theirs in zip(
-        open_cache(precompute(SMOL, tmp_path / "torch", corpus=corpus)), open_cache(tmp_path / "vllm"), strict=True
+        open_cache(precompute(SMOL, tmp_path / "torch", "--dtype", "float32", corpus=corpus)),
+        open_cache(tmp_path / "vllm"),
+        strict=True,
     ):
         assert ours.target_ids == theirs.target_ids
         np.testing.assert_allclose(ours.positions.top_log_probs, theirs.positions.top_log_probs, atol=2e-3)

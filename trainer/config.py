@@ -85,7 +85,7 @@ class Training(Section):
     learning_rate: Positive = 5e-4
     warmup: NonNegativeInt = 0
     decay: Literal["inverse_sqrt", "none"] = "inverse_sqrt"
-    weight_decay: Share = 0.0
+    weight_decay: Annotated[float, Field(ge=0, le=10)] = 0.0
     dropout: Share = 0.1
     split_pieces: Share = 0.0
     moving_average: NonNegativeInt = 0

@@ -4,6 +4,9 @@ from typing import Any
 
 from trainer.provenance import Provenance
 
+# Tuned on 4,000 pairs, with and without a teacher. The weight decay matters most.
+_AGAINST_OVERFITTING = {"weight_decay": 1.0, "split_pieces": 0.05, "moving_average": 300, "label_smoothing": 0.3}
+
 
 def student_size(pairs: int) -> str:
     return "tiny" if pairs < 20_000 else "small" if pairs < 150_000 else "base"
@@ -12,8 +15,8 @@ def student_size(pairs: int) -> str:
 def student_defaults(size: str, pairs: int) -> dict[str, Any]:
     """A small corpus gets few source pieces, so that each is seen often, and small batches, for more updates."""
     by_size: dict[str, dict[str, Any]] = {
-        "tiny": {"learning_rate": 4e-3, "warmup": 300, "dropout": 0.2, "epochs": 45, "patience": 5}
-        | {"weight_decay": 0.5, "split_pieces": 0.05, "moving_average": 300, "label_smoothing": 0.3},
+        "tiny": {"learning_rate": 4e-3, "warmup": 300, "dropout": 0.1, "epochs": 45, "patience": 5}
+        | _AGAINST_OVERFITTING,
         "small": {"learning_rate": 1.5e-3, "warmup": 1000, "dropout": 0.2, "epochs": 60},
         "base": {"learning_rate": 7e-4, "warmup": 4000, "dropout": 0.3, "epochs": 50},
     }

@@ -43,7 +43,7 @@ class CacheReport:
         axes.set_ylim(0, 1)
         length_chart, axes = new_chart("target tokens", "loss, nats a token")
         axes.plot(*([group[key] for group in self.loss_by_length] for key in ("tokens", "loss")), marker="o")
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         about = {"name": cache.ledger.root, "manifest": cache.manifest, "settings": cache.manifest.settings}
         charts = {"mass_chart": mass_chart, "length_chart": length_chart}
         write_page(out, "cache_tools.pages", "cache_report.html", report=self, **about, **charts)

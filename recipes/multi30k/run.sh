@@ -1,16 +1,22 @@
 #!/usr/bin/env bash
-# The reference experiment: a student of the first 4,000 Multi30k de→en pairs, with and without a teacher.
-#
-#     recipes/multi30k/run.sh DATA [OUT]
-#
-# DATA holds train, valid and test (test_2016_flickr) as .de and .en, from data/task1/raw of github.com/multi30k/dataset.
-set -euo pipefail
-data=$1 out=${2:-work/multi30k} here=$(dirname "$0")
-teacher=HuggingFaceTB/SmolLM2-360M-Instruct
-held_out=("valid=[$data/valid.de, $data/valid.en]" "test=[$data/test.de, $data/test.en]")
+# The reference experiment: the paper's five systems on the first 4,000 Multi30k de→en pairs. See common.sh.
+source "$(dirname "$0")/common.sh"
 
-precompute-logits "$data/train.de" "$data/train.en" --source-lang de --target-lang en --limit 4000 \
-  --teacher "$teacher" --out "$out/cache.zarr"
-teacher audit "$out/cache.zarr"
-nmt train "$here/baseline.yaml" "corpus.corpus=[$data/train.de, $data/train.en]" "${held_out[@]}" "out=$out/baseline"
-nmt train "$here/distilled.yaml" "cache=$out/cache.zarr" "${held_out[@]}" "out=$out/distilled"
+cache instruct "$smol-360M-Instruct"
+for seed in 1 2 3; do
+  baseline $seed
+  student LLM-Ins-KD $seed "cache=$out/instruct.zarr"
+done
+
+tail -n +4001 "$data/train.en" >"$out/other.en"
+nmt train-lm "$defaults" "text=$out/other.en" "valid=$data/valid.en" "target_tokenizer=$smol-360M-Instruct" epochs=10 \
+  "out=$out/lm"
+cache lm "$out/lm/model" --prompt target-only
+student LM-KD 1 "cache=$out/lm.zarr"
+
+cache pre-trained "$smol-360M" --prompt target-only
+student LLM-KD 1 "cache=$out/pre-trained.zarr"
+
+teacher translate "$data/test.de" "${languages[@]}" --teacher "$smol-360M-Instruct" --prompt concise --out "$out/prompted"
+
+nmt compare "$out"/{base,LM-KD,LLM-KD,LLM-Ins-KD,prompted} --format markdown --html "$out/systems.html"

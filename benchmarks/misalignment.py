@@ -1,0 +1,40 @@
+"""The share of deliberately misaligned pairs that `logit-cache report` puts in its worst tenth.
+
+python -m benchmarks.misalignment train.de train.en
+"""
+
+import random
+import tempfile
+
+import typer
+
+from cache_tools import open_cache
+from cache_tools.corpus.pairs import Corpus
+from cache_tools.corpus.reader import read_corpus
+from cache_tools.pages.cache_report import CacheReport
+from teacher_server.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.precompute import Precompute
+
+
+def main(
+    corpus: list[str],
+    source_lang: str = "de",
+    target_lang: str = "en",
+    teacher: str = "HuggingFaceTB/SmolLM2-360M-Instruct",
+    limit: int = 4000,
+) -> None:
+    pairs = list(read_corpus(corpus, source_lang, target_lang, limit=limit))
+    shuffled = random.Random(0).sample(range(len(pairs)), len(pairs) // 20)
+    targets = [pairs[at].target for at in shuffled]
+    for at, target in zip(shuffled, targets[1:] + targets[:1], strict=True):
+        pairs[at] = pairs[at]._replace(target=target)
+    with tempfile.TemporaryDirectory() as folder, open_teacher(teacher, None, EngineOptions()) as model:
+        request = CacheRequest(source_lang, target_lang, tail_rank=0)
+        list(Precompute(model, Corpus(pairs, "shuffled"), request, folder).run())
+        worst = CacheReport.of(open_cache(folder), len(pairs) // 10).least_likely
+    caught = len({row["line"] for row in worst} & {pairs[at].line for at in shuffled})
+    print(f"{caught} of {len(shuffled)} shuffled pairs ({caught / len(shuffled):.1%}) are in the worst {len(worst)}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,1 @@
+# Every setting is the default. The scripts that use this add the data.

@@ -1,1 +1,0 @@
-# Every setting is the default. run.sh adds the paths.
