@@ -22,7 +22,7 @@ from teacher_server.shard_maker import ShardMaker, Steps
 from teacher_server.teacher import Teacher
 from teacher_server.workers import Piece
 
-_MOST_LOSSES = 4  # of one piece, or of workers in a row while they load; past that, the work itself is killing them
+_MOST_LOSSES = 4  # of one piece, or of each worker while it loads; past that, the work itself is killing them
 _WAITING_NOTICE_SECONDS = 60
 
 
@@ -59,16 +59,16 @@ class Cluster:
     def __init__(self, address: str, maker: ShardMaker, options: EngineOptions, count: int | None) -> None:
         self._address, self._maker, self._options, self._count = address, maker, options, count
         self._idle: deque[Any] = deque()
-        self._calls: dict[Any, tuple[Any, Piece | None]] = {}  # each one's worker and piece; None while it loads
+        self._calls: dict[Any, tuple[Any, Piece | None]] = {}  # each one's worker and piece; None until it is ready
         self._losses: Counter[int] = Counter()
 
     def start(self) -> None:
         if ray.is_initialized():
             return
         _connect(self._address)
-        count, self._resources = _divide_cluster(self._options, self._count)
-        log.info("Loading %s on %d workers", self._maker.settings.teacher, count)
-        for _ in range(count):
+        self._size, self._resources = _divide_cluster(self._options, self._count)
+        log.info("Loading %s on %d workers", self._maker.settings.teacher, self._size)
+        for _ in range(self._size):
             self._add_worker()
         while not self._idle:
             self._next_event(deque())
@@ -118,12 +118,15 @@ class Cluster:
             raise error.cause if isinstance(error.cause, UserError) else error from None
         except (RayActorError, OutOfMemoryError, ObjectLostError) as error:
             self._losses[id(piece)] += 1
-            if self._losses[id(piece)] > _MOST_LOSSES:
+            if self._losses[id(piece)] > _MOST_LOSSES * (1 if piece else self._size):
                 raise UserError(f"Workers keep dying. Finished shards are kept. The last one: {error}") from None
             log.warning("A worker was lost. Another will redo its work.")
             lost.extend([piece] if piece else [])
             ray.kill(worker)
             self._add_worker()
+            while self._idle:  # those of the same node are gone too, and must not each cost the piece a loss
+                other = self._idle.popleft()
+                self._calls[other.__ray_ready__.remote()] = other, None
             return None
         del self._losses[id(piece)]
         self._idle.append(worker)

@@ -19,6 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cache_tools import UserError
+from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.reader import read_corpus
 from tests.support import DE_EN, run
 
@@ -228,3 +229,15 @@ def test_by_url_with_no_secret_in_the_message(tmp_path):
             read_corpus([url.format("absent.tsv")], "de", "en")
         assert "secret" not in str(refusal.value)
         server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("https://me:p@ss@host:8443/a@v1.tsv?token=x", "https://host:8443/a@v1.tsv"),
+        ("s3://KEY:se/cret@bucket/a.tsv", "s3://bucket/a.tsv"),
+        ("http://host:80/a@v1.tsv", "http://host:80/a@v1.tsv"),
+    ],
+)
+def test_a_urls_name_has_no_secret(url, name):
+    assert CorpusFile(url).name == name

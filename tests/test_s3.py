@@ -85,7 +85,7 @@ def test_only_one_writer_creates_a_record(s3):
 
 
 def test_the_local_copy_is_used_and_bounded(s3, uploaded, cache):
-    files, room = tree(cache), 100_000
+    files, room = tree(cache), 50_000
     folder = open_folder(uploaded, room)
     assert {name: folder.read(name) for name in files} == files
     s3.files.rm(uploaded, recursive=True)
@@ -101,7 +101,7 @@ def test_other_files_are_left_alone(s3, teacher):
 
 def test_bad_credentials_are_one_message_that_keeps_them_secret(uploaded, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
-    for url, cause in ((uploaded, "credentials"), ("s3://me:hunter2@bucket/c.zarr", "password")):
+    for url, cause in ((uploaded, "credentials"), ("s3://me:hunter2/x@bucket/c.zarr", "password")):
         result = shell("logit-cache", "info", url)
         assert result.returncode == 1 and result.stderr.count("\n") == 1
         assert cause in result.stderr and "hunter2" not in result.stderr

@@ -67,7 +67,7 @@ def train_lm(config: ConfigArgument, overrides: OverridesArgument = None) -> Non
     from trainer.train_lm import train_language_model
 
     loss = train_language_model(settings)["training"]["loss"]
-    if ranks.leads():
+    if ranks.leave():
         print(
             f"valid loss {loss:.3f} nats a token\nUse it with --teacher {settings.out / 'model'} --prompt target-only"
         )
@@ -186,7 +186,9 @@ def _print_scores(sets: Mapping[str, dict[str, Any]]) -> None:
     from trainer import ranks
     from trainer.inference.scoring import describe
 
-    for name, scores in sets.items() if ranks.leads() else ():
+    if not ranks.leave():
+        return
+    for name, scores in sets.items():
         print(f"{name} ({scores['pairs']:,} pairs)\n{describe(scores)}")
 
 

@@ -55,7 +55,8 @@ def pivot(config: PivotConfig) -> dict[str, Any]:
         sets = {"valid": direct.valid, "test": list(test.pairs()) if test else []}
         held_out = {name: pairs for name, pairs in sets.items() if pairs}
         sources = [leg.training for leg in legs.values() if leg.training]
-        overlap = report_overlap(held_out | {f"{name} valid": leg.valid for name, leg in pivots.items()}, sources)
+        watched = held_out | {f"{name} valid": leg.valid for name, leg in pivots.items()}
+        overlap = ranks.by_leader(lambda: report_overlap(watched, sources))
 
         languages = [language for leg in legs.values() for language in leg.direction]
         session = Session(config, Mbart(config, sources, languages))

@@ -3,7 +3,6 @@
 Every rank must make the same calls in the same order. Only rank 0, the leader, writes to the run's folder.
 """
 
-import atexit
 import logging
 import os
 from collections.abc import Callable
@@ -28,11 +27,18 @@ def join(device: str) -> None:
         raise UserError(f"device is {device}, but under torchrun each rank takes its own GPU. Use auto, cuda or cpu.")
     on_gpu = choose_device(device).type == "cuda"
     distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_LONGEST_WAIT)
-    atexit.register(distributed.destroy_process_group)
     if on_gpu:
         torch.cuda.set_device(own_device(device))
     if not leads():
         log.setLevel(logging.ERROR)
+
+
+def leave() -> bool:
+    """Whether this rank led. Only for a clean finish: after an error, NCCL's teardown could wait for ever."""
+    led = leads()
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+    return led
 
 
 def own_device(name: str) -> torch.device:

@@ -33,9 +33,9 @@ def train_language_model(config: LanguageModelConfig) -> dict[str, Any]:
     with claimed(config, {"text": [text], "valid": [given]}) as run:
         if result := earlier_result(run, config):
             return result
-        valid = list(given.pairs()) if given else random_sets([text])[0]
+        valid = list(given.pairs()) if given else ranks.by_leader(partial(random_sets, [text]))[0]
         text = text if given else text.without(valid)
-        overlap = report_overlap({"valid": valid}, [text])
+        overlap = ranks.by_leader(partial(report_overlap, {"valid": valid}, [text]))
 
         def write_tokens(folder: Path) -> None:
             TargetTokens.choose([text], config.target_tokenizer, config.pieces, config.prune).save(folder)

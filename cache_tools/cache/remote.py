@@ -1,12 +1,12 @@
 """A cache's files at a URL, through fsspec. An outage of the store is waited out."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 from fsspec import url_to_fs
 
@@ -17,6 +17,9 @@ from cache_tools.spool import Spool
 
 T = TypeVar("T")
 _OUTAGE_SECONDS = 900
+# Not `urlsplit`: Amazon's secrets hold slashes, and fsspec chains URLs. A user's name alone is a token only over HTTP.
+_SECRET = re.compile(r"://.*(:.*@|\?)|https?://[^/]*@")
+_READ_EACH_EPOCH = re.compile(r"/(top_|tail_|gold_|target_ids)")  # the sentences are read only at the start
 
 
 class _LocalCopy:
@@ -31,7 +34,7 @@ class _LocalCopy:
 
     def offer(self, name: str, data: bytes) -> None:
         with self._lock:
-            if 0 < len(data) <= self._room and name not in self._places:
+            if 0 < len(data) <= self._room and name not in self._places and _READ_EACH_EPOCH.search(name):
                 self._spool.append(data)
                 self._places[name], self._room = len(self._spool) - 1, self._room - len(data)
 
@@ -41,17 +44,18 @@ class RemoteFolder(Folder):
     at_once = 32
 
     def __init__(self, url: str, copy_bytes: int) -> None:
-        parts = urlsplit(url)
-        if parts.password or parts.query:
+        if _SECRET.search(url):
             raise UserError(
                 "A cache's URL has a password or a query, which would reach logs and run folders. Give credentials in "
                 "the environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         super().__init__(url.rstrip("/"))
+        is_s3 = url.startswith("s3://")
+        options = {"max_concurrency": 1} if is_s3 else {}  # or s3fs asks for each file's size before reading it
         try:
-            self._files, self._root = url_to_fs(str(self), use_listings_cache=False)
+            self._files, self._root = url_to_fs(str(self), use_listings_cache=False, **options)
         except (ImportError, ValueError) as error:
-            remedy = "Install Stillhouse with its s3 extra" if parts.scheme == "s3" else error
+            remedy = "Install Stillhouse with its s3 extra" if is_s3 else error
             raise UserError(f"{self} cannot be opened. {remedy}.") from None
         self._has_answered = False
         self._copy = _LocalCopy(copy_bytes)
@@ -81,8 +85,10 @@ class RemoteFolder(Folder):
         return self._put({name: data}, unless_it_exists)
 
     def remove(self, name: str) -> None:
+        path = f"{self._root}/{name}"
         with suppress(FileNotFoundError):
-            self._ask(partial(self._files.rm, f"{self._root}/{name}", recursive=True))
+            is_file = self._ask(partial(self._files.isfile, path))  # s3fs's `rm` is silent when it is not allowed
+            self._ask(partial(self._files.rm_file, path) if is_file else partial(self._files.rm, path, recursive=True))
 
     def remove_torn(self) -> None:
         """An upload that is cut short leaves no file."""

@@ -2,6 +2,7 @@
 
 import codecs
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +14,15 @@ from cache_tools.errors import UserError
 
 MAX_RECORD_BYTES = 1 << 20
 _COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
+# A password, which may hold a slash, or a signed query must not reach a log or a run folder.
+_SECRETS = re.compile(r"(?<=://)([^/]*|[^/@]*:(?!\d+/)[^@]*)@|[?#].*")
 
 
 class CorpusFile:
     def __init__(self, location: str) -> None:
         self.location = self.name = location
         if "://" in location:
-            url = urlsplit(location)  # a password or a signed query must not reach a log or a run folder
-            self.name = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+            self.name = _SECRETS.sub("", location)
         path = PurePosixPath(self.name.lower())
         self.compression = path.suffix if path.suffix in _COMPRESSIONS else None
         self.plain_name = PurePosixPath(path.stem if self.compression else path.name)

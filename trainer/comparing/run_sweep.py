@@ -8,7 +8,7 @@ from trainer import ranks
 from trainer.comparing.comparison import Comparison
 from trainer.comparing.heat_map import heat_map
 from trainer.comparing.sweep import Sweep
-from trainer.comparing.systems import read_contest
+from trainer.comparing.systems import contest_of
 from trainer.run_folder import RunFolder
 from trainer.train import train
 
@@ -18,12 +18,14 @@ def run_sweep(sweep: Sweep) -> Comparison | None:
     picture = sweep.out / "heat-map.svg"
     if RunFolder(sweep.out).exists or (picture.exists() and not any(sweep.out.glob("*/run.json"))):
         raise UserError(f"{sweep.out} is not a sweep's folder, so it was left alone. Choose another out.")
-    bleus = []
+    bleus, named = [], [(point.system, point.config.out) for point in sweep.points]
     for number, point in enumerate(sweep.points, 1):
         log.info("Run %d of %d: %s", number, len(sweep.points), point.config.out.name)
         bleus.append(train(point.config)["scores"]["valid"]["bleu"])
-    if not ranks.leads():
+        if ranks.leads():  # refuses another validation set now, and not after the last run
+            contest_of([("first", named[0][1]), ("latest", point.config.out)], "valid")
+    if not ranks.leave():
         return None
     durable.write_file(picture, as_svg(heat_map(sweep.points, bleus)))
     log.info("Drew %s", picture)
-    return Comparison.of(read_contest([str(point.config.out) for point in sweep.points], "valid"))
+    return Comparison.of(contest_of(named, "valid"))

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import xxhash
 
+from cache_tools.corpus.files import CorpusFile
 from cache_tools.errors import UserError
 from trainer.config import TrainConfig
 from trainer.config_file import checked_config, read_settings, set_key
@@ -22,8 +23,12 @@ _LONGEST_NAME = 200
 
 @dataclass(frozen=True)
 class Point:
-    values: dict[str, str]  # of the swept keys, as the user wrote them
+    values: dict[str, str]  # of the swept keys, as the user wrote them but for a URL's secrets
     config: TrainConfig
+
+    @property
+    def system(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.values.items() if key != "seed") or "all seeds"
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,8 @@ class Sweep:
             for key, value in zip(keys, chosen, strict=True):
                 set_key(own, key, deepcopy(value))
             config, values = checked_config(TrainConfig, own, path), dict(zip(keys, map(_label, chosen), strict=True))
-            points.append(Point(values, config.model_copy(update={"out": config.out / _folder_name(values)})))
+            shown = {key: " ".join(CorpusFile(word).name for word in value.split()) for key, value in values.items()}
+            points.append(Point(shown, config.model_copy(update={"out": config.out / _folder_name(values)})))
         return cls(points[0].config.out.parent, points)
 
 

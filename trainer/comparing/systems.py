@@ -48,7 +48,10 @@ class Contest:
 
 
 def read_contest(arguments: Sequence[str], held_out: str) -> Contest:
-    named = list(dict.fromkeys((name, path) for argument in arguments for name, path in _expand(argument)))
+    return contest_of(list(dict.fromkeys(one for argument in arguments for one in _expand(argument))), held_out)
+
+
+def contest_of(named: Sequence[tuple[str | None, Path]], held_out: str) -> Contest:
     runs = [path for _, path in named if path.is_dir()]
     if not runs:
         raise UserError("Only files were given. Expected at least one run, whose held-out pairs they translate.")

@@ -43,7 +43,12 @@ def read_translations(location: str, pairs: Sequence[Pair], source_lines: int | 
     file = CorpusFile(location)
     lines = [line.strip() for line in file.lines()]
     written = max((number for number, line in enumerate(lines, 1) if line), default=0)
-    if source_lines and len(pairs) != written <= source_lines and pairs[-1].line <= len(lines):
+    if source_lines and written <= source_lines and len(pairs) < pairs[-1].line <= len(lines):
+        if written == len(pairs):
+            raise UserError(
+                f"{file.name} ends in empty lines, so it could have a line for each pair or for each source line. "
+                "Remove those that are not translations, and the lines that the corpus skips."
+            )
         return [lines[pair.line - 1] for pair in pairs]
     if not written <= len(pairs) <= len(lines):
         raise UserError(f"{file.name} has {len(lines):,} lines. Expected one for each of the {len(pairs):,} pairs.")

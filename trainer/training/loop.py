@@ -171,13 +171,16 @@ class Loop:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM are noted here, so that the loop can finish its update and save. A second one is not."""
+    """Ctrl-C and SIGTERM are noted here, so that the loop can finish its update and save.
+
+    A second Ctrl-C is not. A second SIGTERM is: a scheduler sends one to every process, and torchrun passes its own on.
+    """
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
     def note(number: int, _: object) -> None:
         received.append(number)
-        signal.signal(number, previous[signal.Signals(number)])
+        signal.signal(signal.SIGINT, previous[signal.SIGINT])
 
     previous = {number: signal.signal(number, note) for number in numbers}
     try:

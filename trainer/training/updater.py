@@ -57,7 +57,8 @@ class Updater:
         training = self._training
         # Seeding each update leaves no random state for a checkpoint to keep.
         torch.manual_seed(int(np.random.SeedSequence([training.seed, number, ranks.rank()]).generate_state(1)[0]))
-        sums, measures_kl = torch.zeros(4, device=self.device), number % _MEASURE_KL_EVERY == 0
+        sums = torch.zeros(4, device=self.device)
+        measures_kl = number % _MEASURE_KL_EVERY == 0 or training.distill.direction == "reverse"
         for batch, teacher in micro_batches:
             hidden = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
             loss, parts = _loss(self.model, hidden, batch, self._objective(batch, teacher, measures_kl))
