@@ -24,7 +24,7 @@ def main(
     limit: int = 4000,
 ) -> None:
     pairs = list(read_corpus(corpus, source_lang, target_lang, limit=limit))
-    shuffled = random.Random(0).sample(range(len(pairs)), len(pairs) // 20)
+    shuffled = random.Random(1).sample(range(len(pairs)), len(pairs) // 20)
     targets = [pairs[at].target for at in shuffled]
     for at, target in zip(shuffled, targets[1:] + targets[:1], strict=True):
         pairs[at] = pairs[at]._replace(target=target)

@@ -75,10 +75,11 @@ def test_pruning_changes_no_token_and_no_kept_logit(request, layout, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(folder, src_lang="de_DE", tgt_lang="en_XX")
     model, rows = family.new_model(), np.array(family.vocabulary.rows)
     assert len(rows) < 15_000
-    sources, targets = family.encode(PAIRS, DE_TO_EN)
+    pairs = sorted(PAIRS, key=lambda pair: len(family.encode([pair], DE_TO_EN)[1][0]))  # as a batch has them
+    sources, targets = family.encode(pairs, DE_TO_EN)
     (batch,) = micro_batches(Encoded.of(sources, targets), family.start_id(DE_TO_EN), 9999, CPU)
     ours = (model(batch) @ model.target_embedding.weight.T + model.output_bias).split(list(map(len, targets)))
-    for pair, source, target, logits in zip(PAIRS, sources, targets, ours, strict=True):
+    for pair, source, target, logits in zip(pairs, sources, targets, ours, strict=True):
         native = tokenizer(pair.source, text_target=pair.target, return_tensors="pt")
         assert rows[source].tolist() == native.input_ids[0].tolist()
         assert rows[target].tolist() == native.labels[0, : len(target)].tolist()  # mBART-25's labels end with the tag

@@ -8,7 +8,7 @@ import numpy as np
 
 from cache_tools.ahead import ahead
 from cache_tools.arrays import Array
-from cache_tools.cache.likelihood import least_likely, pair_losses
+from cache_tools.cache.likelihood import PairLosses
 from cache_tools.cache.reader import Cache
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.pages.page import new_chart, write_page
@@ -27,14 +27,17 @@ class CacheReport:
 
     @classmethod
     def of(cls, cache: Cache, worst: int) -> Self:
-        losses, lengths = pair_losses(cache)
-        numbers = least_likely(losses, worst).tolist()
+        scores = PairLosses.of(cache)
+        losses, lengths, numbers = scores.losses, scores.lengths, scores.least_likely(worst).tolist()
         pairs = cache.pairs(numbers)
         return cls(
             *_top_k_figures(cache),
             loss=float(np.average(losses, weights=lengths)),
             loss_by_length=_by_length(losses, lengths),
-            least_likely=[{"pair": at, "loss": float(losses[at]), **pairs[at]._asdict()} for at in numbers],
+            least_likely=[
+                {"pair": at, "loss": float(losses[at]), "excess": float(scores.excess[at]), **pairs[at]._asdict()}
+                for at in numbers
+            ],
         )
 
     def write_html(self, cache: Cache, out: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cache_tools.arrays import Array, ranges
 from cache_tools.cache.folder import open_folder
-from cache_tools.cache.likelihood import least_likely, pair_losses
+from cache_tools.cache.likelihood import PairLosses
 from cache_tools.cache.reader import Cache
 from cache_tools.cache.verify import require_whole
 from cache_tools.console import log
@@ -78,7 +78,7 @@ class Source:
         if not data.drop_unlikely:
             return source
         numbers = np.arange(len(cache)) if chosen is None else np.asarray(chosen)
-        worst = least_likely(pair_losses(cache)[0][numbers], round(data.drop_unlikely * len(numbers)))
+        worst = PairLosses.of(cache).least_likely(round(data.drop_unlikely * len(numbers)), numbers)
         log.info("%s: dropping the %s pairs that the teacher finds least likely", data.cache, f"{len(worst):,}")
         identity += f", drop_unlikely {data.drop_unlikely}"
         return replace(source, identity=identity, likely=np.delete(numbers, worst))
