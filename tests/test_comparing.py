@@ -113,7 +113,11 @@ def test_a_file_is_scored_line_for_line_even_where_the_corpus_skips_one(tmp_path
 
 
 def test_the_caches_report_finds_misaligned_pairs_and_the_trainer_drops_them(tmp_path):
-    pairs = [*SAMPLE_PAIRS[:17], (SAMPLE_PAIRS[0][0], f"Taxes {HOSTILE}"), (SAMPLE_PAIRS[1][0], "Ships rust quickly.")]
+    pairs = [
+        *SAMPLE_PAIRS[:17],
+        (f"Ein {HOSTILE}", "Taxes bloom beneath nobody."),
+        (SAMPLE_PAIRS[1][0], "Ships rust quickly."),
+    ]
     path = precompute(SMOL, tmp_path / "c", "--tail-rank", 0, corpus=write_tsv(tmp_path / "p.tsv", pairs))
     report = json.loads(run("logit-cache", "report", path, "--json", "--html", tmp_path / "page.html"))
     assert {row["line"] for row in report["least_likely"][:2]} == {18, 19}
@@ -122,7 +126,7 @@ def test_the_caches_report_finds_misaligned_pairs_and_the_trainer_drops_them(tmp
     masses = np.exp(np.concatenate([one.top_log_probs for one in rows])).sum(axis=1)
     assert report["mass_by_k"][-1] == pytest.approx(masses.mean(), rel=1e-5)
     page = lxml.html.parse(tmp_path / "page.html")
-    assert f"Taxes {HOSTILE}" in page.xpath("//td/text()") and not page.xpath("//script")
+    assert f"Ein {HOSTILE}" in page.xpath("//td/text()") and not page.xpath("//script")
 
     source = Source.open(Data(cache=path, drop_unlikely=0.1), None, None)
     assert [pair.line for block in source.training_blocks() for pair in block.pairs] == list(range(1, 18))
