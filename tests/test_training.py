@@ -291,6 +291,13 @@ def test_several_caches_with_weights_and_a_sample(teacher, cache, tmp_path, capl
         train(tmp_path / "mixed", f"cache=[{cache}, {precompute(other, tmp_path / 'other.zarr', limit=9)}]")
 
 
+def test_a_tag_marks_only_what_is_trained_on(cache):
+    source = Source.open(Data(cache=cache, tagged=True, limit=1), None, None)
+    assert [pair.source for pair in next(source.training_blocks()).pairs] == [f"^ {SAMPLE_PAIRS[0][0]}"]
+    assert [pair.source for pair in source.pairs()] == [SAMPLE_PAIRS[0][0]]
+    assert source.identity != Source.open(Data(cache=cache, limit=1), None, None).identity
+
+
 def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path):
     (tmp_path / "mine" / "model").mkdir(parents=True)
     (tmp_path / "mine" / "model" / "thesis.txt").write_text("years of work")

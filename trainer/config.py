@@ -38,6 +38,7 @@ class Data(Section):
     limit: PositiveInt | None = None
     sample: PositiveInt | None = None
     weight: Positive = 1.0
+    tagged: bool = False
     drop_unlikely: Share = 0.0
     local_copy_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 

@@ -21,6 +21,7 @@ from trainer import ranks
 from trainer.config import Data
 
 _CORPUS_BLOCK_PAIRS = 256
+_TAG = "^ "  # every vocabulary can spell it, and hardly any sentence starts with it
 
 
 class Direction(NamedTuple):
@@ -53,9 +54,15 @@ class Source:
     chosen: Array | range | None = None  # the pairs of a cache that a limit or a sample leaves
     likely: Array | None = None  # those of them that are trained on, where some are dropped
     held_out: frozenset[str] = frozenset()  # by the key of the source sentence
+    tagged: bool = False
 
     @classmethod
     def open(cls, data: Data, source_lang: str | None, target_lang: str | None) -> Self:
+        source = cls._open(data, source_lang, target_lang)
+        return replace(source, tagged=True, identity=f"{source.identity}, tagged") if data.tagged else source
+
+    @classmethod
+    def _open(cls, data: Data, source_lang: str | None, target_lang: str | None) -> Self:
         if data.cache is None:
             assert data.corpus and source_lang and target_lang
             corpus = read_corpus(data.corpus, source_lang, target_lang, data.columns, data.limit, data.sample)
@@ -96,7 +103,10 @@ class Source:
         return replace(self, held_out=self.held_out | {sentence_key(pair.source) for pair in pairs})
 
     def training_blocks(self) -> Iterator[SourceBlock]:
-        return self._blocks(self.chosen if self.likely is None else self.likely)
+        for block in self._blocks(self.chosen if self.likely is None else self.likely):
+            if self.tagged:
+                block = replace(block, pairs=[pair._replace(source=_TAG + pair.source) for pair in block.pairs])
+            yield block
 
     def pairs(self) -> Iterator[Pair]:
         """The unlikely ones too, so that dropping them changes neither the held-out sets nor the vocabulary."""
