@@ -42,9 +42,11 @@ def precompute(corpus, teacher: str, out: Path, workers: int) -> tuple[float, fl
             return positions / (time.perf_counter() - loaded), time.perf_counter() - start
 
 
-def train(cache: Path, out: Path, ranks: int) -> tuple[float, float]:
+def train(cache: Path, out: Path, ranks: int, size: str, tokens: int) -> tuple[float, float]:
     start, config = time.perf_counter(), out.with_suffix(".yaml")
-    config.write_text(f"{{cache: {cache}, out: {out}, device: cpu, model: small, batch_tokens: 4096, max_updates: 50}}")
+    config.write_text(
+        f"{{cache: {cache}, out: {out}, device: cpu, model: {size}, batch_tokens: {tokens}, max_updates: 50}}"
+    )
     launcher = [BIN / "torchrun", "--nproc-per-node", str(ranks), "--master-addr", "127.0.0.1", "--no-python"]
     subprocess.run([*(launcher if ranks > 1 else []), BIN / "nmt", "train", config], check=True, capture_output=True)
     [rate] = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/tokens_per_second")
@@ -63,7 +65,8 @@ def main(corpus: list[str], teacher: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         report("precompute", "positions", *(precompute(sample, teacher, folder / f"{n}.zarr", n) for n in (1, 2)))
-        report("training", "tokens", *(train(folder / "1.zarr", folder / f"run-{n}", n) for n in (1, 2)))
+        for size, tokens in (("tiny", 8192), ("small", 4096)):
+            report(size, "tokens", *(train(folder / "1.zarr", folder / f"{size}-{n}", n, size, tokens) for n in (1, 2)))
 
 
 if __name__ == "__main__":

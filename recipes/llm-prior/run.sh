@@ -33,8 +33,8 @@ distil() { # NAME TEACHER PROMPT
   "target_lang=$target" "target_tokenizer=${teachers[0]}" "out=$out/base"
 
 nmt train-lm "$here/language-model.yaml" "$@" "text=$data/mono.$target" "valid=$data/valid.$target" \
-  "target_tokenizer=${teachers[0]}" "out=$root/lm-$target"
-distil LM-KD "$root/lm-$target/model" target-only
+  "target_tokenizer=${teachers[0]}" "out=$root/$source-$target-lm"
+distil LM-KD "$root/$source-$target-lm/model" target-only
 
 for teacher in "${teachers[@]}"; do
   distil LLM-KD "$teacher" target-only
