@@ -16,12 +16,9 @@ METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "comet": "COMET"}
 _TOKENIZERS = {"zh": "zh", "yue": "zh"} | dict.fromkeys(("ja", "ko", "th", "lo", "km", "my", "bo", "dz"), "char")
 
 
-def bleu_tokenizer(target_lang: str, chosen: str | None) -> str:
-    return chosen or _TOKENIZERS.get(base_code(target_lang), "13a")
-
-
 def bleu_metric(target_lang: str, tokenizer: str | None, references: Sequence[str]) -> BLEU:
-    return BLEU(tokenize=bleu_tokenizer(target_lang, tokenizer), references=[references], force=True)
+    tokenizer = tokenizer or _TOKENIZERS.get(base_code(target_lang), "13a")
+    return BLEU(tokenize=tokenizer, references=[references], force=True)
 
 
 def score(
