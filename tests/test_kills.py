@@ -11,10 +11,12 @@ import time
 from functools import partial
 
 import pytest
+import torch
 
 from cache_tools import UserError, open_cache
 from tests.serving import wait_for
 from tests.support import precompute, train, tree
+from trainer.training.checkpoints import save_tensors
 
 # Children fork from a process that has done the slow imports, so that the kills fall in the work itself.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -98,6 +100,19 @@ def test_training_killed_at_random(cache, tmp_path):
     for out in kill_repeatedly(partial(train_on, cache), int(os.environ.get("TRAINING_KILLS", 4)), tmp_path):
         train_on(cache, out)
         assert outcome(out) == outcome(tmp_path / "undisturbed")
+
+
+def save_with_little_room(path):
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # ends the process in the middle of the write
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (7000, 7000))
+    save_tensors(path, {"weights": torch.zeros(9000)})
+
+
+def test_a_kill_while_saving_leaves_nothing_after_the_next_save(tmp_path):
+    assert finish(start(save_with_little_room, tmp_path / "first.safetensors")) == -signal.SIGXFSZ
+    save_tensors(tmp_path / "second.safetensors", {"weights": torch.zeros(9)})
+    assert [path.name for path in tmp_path.iterdir()] == ["second.safetensors"]
 
 
 def test_sigterm_and_ctrl_c_save_and_exit(cache, tmp_path):

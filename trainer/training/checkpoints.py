@@ -42,12 +42,14 @@ def rank(scores: Mapping[str, Any], stop_on: str) -> tuple[float, float]:
 
 def save_tensors(path: Path, tensors: Weights, note: str = "") -> None:
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with durable.replacing(path) as scratch:
+    # In a folder of its own, since safetensors writes a temporary file beside its target, which a kill leaves behind.
+    with durable.replacing(path) as scratch, durable.scratch_folder(path.with_name("saving")) as folder:
         try:
             # One key, because safetensors writes several in no fixed order.
-            save_file(on_host, scratch, {"stillhouse": f"{_checksum(on_host, note)} {note}"})
+            save_file(on_host, folder / path.name, {"stillhouse": f"{_checksum(on_host, note)} {note}"})
         except SafetensorError as error:
             raise UserError(f"{path} could not be written: {error}") from None
+        (folder / path.name).rename(scratch)
 
 
 def load_tensors(path: Path) -> tuple[Weights, str]:
