@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := work/demo
+WORK := work/bench
 
-.PHONY: install demo test lint test-comet test-gpu test-vllm test-kills bench-gpu
+.PHONY: install demo test lint test-comet test-gpu test-vllm test-kills bench bench-gpu
 
 install: .venv/.installed
 
@@ -38,6 +39,16 @@ test-gpu: .venv/.dev-installed
 
 test-comet: .venv/.dev-installed
 	$(BIN)/pytest -m comet tests/test_comet.py
+
+bench: .venv/.dev-installed .venv-vllm/.installed .venv-peers/.installed
+	$(BIN)/python -m benchmarks $(or $(DATA),$(error Give DATA=FOLDER, as docs/benchmarks.md describes)) $(PARTS) --work $(WORK)
+
+# JoeyNMT's pin of protobuf rules out Eole's, and it trains without it.
+.venv-peers/.installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet torch==2.13.0 eole==0.6.4 aiohttp importlib-metadata matplotlib plotly
+	.venv-peers/bin/pip install --quiet --no-deps joeynmt==2.3.0
+	touch $@
 
 bench-gpu: .venv/.installed
 	$(BIN)/python -m benchmarks.device

@@ -1,26 +1,21 @@
-"""A pruned training step beside transformers' Seq2SeqTrainer on the unpruned model, with the same batch.
+"""A pruned step at mBART-large's size, beside transformers' Seq2SeqTrainer on the unpruned model and the same batch."""
 
-    python recipes/pivot/make_small_mbart.py large --languages 25 --width 1024 --layers 12 --heads 16
-    python -m benchmarks.mbart_step large train.de train.en
-
-The corpus decides which tokens are kept. Each side runs in a fresh process, for its own peak memory.
-"""
-
-import multiprocessing
-import resource
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, pairwise
 
 import torch
-import typer
 
-from benchmarks.timing import seconds
+from benchmarks.inputs import Inputs, Text
+from benchmarks.measuring import apart, peak_bytes, seconds
+from benchmarks.table import Row, times
 from cache_tools.compute.device import choose_device, choose_dtype, reuse_freed_memory
+from recipes.pivot.make_small_mbart import make_mbart
 from trainer.config import Data, RunConfig
 from trainer.data.sources import Source
+
+SENTENCES, STEPS = 16, 3
 
 
 def ours(model: str, source: Source, sentences: int, steps: int) -> list[float]:
@@ -32,7 +27,6 @@ def ours(model: str, source: Source, sentences: int, steps: int) -> list[float]:
     reuse_freed_memory()
     config = RunConfig(out="unused", model=model, learning_rate=1e-5, label_smoothing=0)
     family, device = Mbart(config, [source], source.direction), choose_device()
-    print(f"{len(family.vocabulary.rows):,} tokens kept")
     updater = Updater(family.new_model(), config, device)
     pairs = Encoded.of(*family.encode(list(islice(source.pairs(), sentences)), source.direction))
 
@@ -72,22 +66,18 @@ def seq2seq_trainer(model: str, source: Source, sentences: int, steps: int) -> l
     return [end - start for start, end in pairwise(ends)]
 
 
-def measure(side, model: str, corpus: list[str], sentences: int, steps: int) -> tuple[float, float]:
-    times = side(model, Source.open(Data(corpus=corpus), "de", "en"), sentences, steps)
-    on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return statistics.median(times), (torch.cuda.max_memory_allocated() if torch.cuda.is_available() else on_host) / 1e9
+def measure(side, model: str, text: Text) -> tuple[float, float]:
+    taken = side(model, Source.open(Data(corpus=list(text.files)), *text.languages), SENTENCES, STEPS)
+    return statistics.median(taken), peak_bytes() / 1e9
 
 
-def main(model: str, corpus: list[str], sentences: int = 16, steps: int = 3) -> None:
-    figures = []
-    for side in (seq2seq_trainer, ours):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            figures.append(process.submit(measure, side, model, corpus, sentences, steps).result())
-    (peer_time, peer_memory), (own_time, own_memory) = figures
-    print(f"Seq2SeqTrainer, unpruned  {peer_time:6.2f} s a step  {peer_memory:5.1f} GB")
-    print(f"Stillhouse, pruned        {own_time:6.2f} s a step  {own_memory:5.1f} GB", end="  ")
-    print(f"({peer_time / own_time:.2f}x as fast, in {own_memory / peer_memory:.0%} of the memory)")
-
-
-if __name__ == "__main__":
-    typer.run(main)
+def rows(inputs: Inputs):
+    model = inputs.built("mbart-large", lambda folder: make_mbart(folder, 25, 1024, 12, 16))
+    (peer_time, peer_memory), (own_time, own_memory) = (
+        apart(measure, side, model, inputs.text("captions")) for side in (seq2seq_trainer, ours)
+    )
+    work, against = f"An mBART-large step, {SENTENCES} captions, pruned", "`Seq2SeqTrainer`, unpruned"
+    yield times(work, own_time, against, peer_time)
+    yield Row(
+        "Its peak memory", f"{own_memory:.1f} GB", against, f"{peer_memory:.1f}", f"{own_memory / peer_memory:.0%}"
+    )

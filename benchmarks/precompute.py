@@ -1,66 +1,117 @@
-"""Precompute, writing included, beside the usual transformers loop on the same prompts.
+"""Precompute, writing included: beside vLLM and a transformers loop, and against the machine's own arithmetic."""
 
-python -m benchmarks.precompute train.de train.en --source-lang de --target-lang en
-"""
-
-import statistics
+import json
 import tempfile
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-import typer
-from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM
-
-from benchmarks.timing import seconds
-from cache_tools.compute.device import choose_device
-from cache_tools.corpus.pairs import batched
-from cache_tools.corpus.reader import read_corpus
-from teacher_server.engines.precision import teacher_dtype
+from benchmarks import teacher_peers
+from benchmarks.inputs import SMOL, Inputs, Text
+from benchmarks.measuring import ROOT, apart, command, product_rate, seconds
+from benchmarks.shapes import needed_operations
+from benchmarks.table import Row, rates, times
+from cache_tools.compute.device import choose_device, choose_dtype
+from teacher_server.engines.int8 import has_int8
+from teacher_server.engines.interface import Example
 from teacher_server.options import CacheRequest, EngineOptions, open_teacher
 from teacher_server.precompute import Precompute
-from teacher_server.prompts import Prompter
-from teacher_server.templates import Template
+from teacher_server.shard_maker import ShardMaker
+from teacher_server.workers import ThisProcess
+
+VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
+LOOP = "sorted transformers loop"
 
 
-@torch.no_grad()
-def padded_loop(model, examples, top_k: int = 32, temperature: float = 2.0) -> None:
-    """Padded batches of 32 with logits at every position. It keeps the targets' top k, and writes nothing."""
-    for batch in batched(examples, 32):
-        ids = pad_sequence([torch.tensor(example.inputs) for example in batch], True, -1).to(model.device)
-        logits = model(ids.clamp(min=0), attention_mask=(ids >= 0).long(), use_cache=False).logits
-        for row, example in zip(logits, batch, strict=True):
-            own = row[len(example.prompt) - 1 : len(example.inputs)].float()
-            (own / temperature).log_softmax(dim=1).topk(top_k).values.cpu()
+@dataclass(frozen=True)
+class Timed:
+    cache: Path
+    examples: list[Example]
+    seconds: float  # all but loading the model
+    fit_seconds: float  # the basis, which costs about the same for any corpus
+    operations: float  # that the job needs
+    product_rate: float
+
+    @property
+    def positions(self) -> int:
+        return sum(len(example.target) for example in self.examples)
+
+    def share_row(self, work: str) -> Row:
+        rate = self.operations / (self.seconds - self.fit_seconds)
+        ours = f"{self.positions / (self.seconds - self.fit_seconds):,.0f} positions/s, {rate / 1e9:,.0f} GFLOP/s"
+        return Row(work, ours, "a large product", f"{self.product_rate / 1e9:,.0f}", f"{rate / self.product_rate:.0%}")
 
 
-def main(
-    corpus: list[str],
-    source_lang: str = "de",
-    target_lang: str = "en",
-    teacher: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
-    prompt: str = "paper",
-    pairs: int = 320,
-    rounds: int = 1,
-) -> None:
-    sample = read_corpus(corpus, source_lang, target_lang, sample=pairs)
-    with open_teacher(teacher, None, EngineOptions()) as ours:
-        device = choose_device()
-        dtype = teacher_dtype(ours.checkpoint, EngineOptions(), device)
-        ours.load()
-        peer = AutoModelForCausalLM.from_pretrained(teacher, dtype=dtype).to(device)
-        examples = Prompter(ours.checkpoint, Template.parse(prompt), source_lang, target_lang).examples(list(sample))
+class _TimesTheFit(ThisProcess):
+    fit_seconds = 0.0
 
-        def precompute() -> None:
-            with tempfile.TemporaryDirectory() as folder:
-                list(Precompute(ours, sample, CacheRequest(source_lang, target_lang, prompt), Path(folder)).run())
-
-        timings = [(seconds(lambda: padded_loop(peer, examples)), seconds(precompute)) for _ in range(rounds)]
-    padded, packed = (statistics.median(column) for column in zip(*timings, strict=True))
-    print(f"{len(sample)} pairs, {prompt} prompt, {device} {dtype}, median of {rounds}")
-    print(f"padded transformers loop  {len(sample) / padded:8.2f} pairs/s")
-    print(f"precompute                {len(sample) / packed:8.2f} pairs/s  ({padded / packed:.2f}x)")
+    def do(self, pieces):
+        for piece in pieces:
+            start = time.perf_counter()
+            yield from super().do([piece])
+            self.fit_seconds += (time.perf_counter() - start) * (piece.work is ShardMaker.fit)
 
 
-if __name__ == "__main__":
-    typer.run(main)
+def timed(teacher: str, text: Text, pairs: int, scratch: Path, prompt="concise", shots=0, dtype="auto") -> Timed:
+    """What `precompute-logits` does once it has loaded the model."""
+    out, corpus, device = Path(tempfile.mkdtemp(dir=scratch)), text.sample(pairs), choose_device()
+    with open_teacher(teacher, None, EngineOptions(dtype=dtype)) as model:
+        model.load()
+        model.identity  # noqa: B018 (digesting a folder's weights is part of loading them)
+        start = time.perf_counter()
+        job = Precompute(model, corpus, CacheRequest(*text.languages, prompt, shots), out)
+        list(job.run(worker := _TimesTheFit(job.maker)))
+        taken = time.perf_counter() - start
+    examples = job.maker.prompter.examples(list(corpus))
+    operations = needed_operations(model.checkpoint.config, len(job.maker.prompter.prefix), examples)
+    rate = product_rate(device, choose_dtype("auto", device))
+    return Timed(out, examples, taken, worker.fit_seconds, operations, rate)
+
+
+def rows(inputs: Inputs):
+    yield from _beside_peers(inputs)
+    for teacher, name, pairs, prompt, shots in [
+        ("135M", "captions", 300, "paper", 0),
+        ("135M", "captions", 300, "concise", 4),
+        ("135M", "captions", 800, "target-only", 0),
+        ("135M", "news", 250, "concise", 0),
+        ("135M", "Chinese", 600, "concise", 0),
+        ("135M", "Hindi", 80, "concise", 0),
+        ("Llama-1B", "captions", 200, "concise", 0),
+        ("Llama-1B", "news", 100, "concise", 0),
+        ("Llama-1B", "Hindi", 60, "concise", 0),
+    ]:
+        model = SMOL if teacher == "135M" else inputs.llama
+        ours = apart(timed, model, inputs.text(name), pairs, inputs.scratch, prompt, shots)
+        yield ours.share_row(f"Precompute, {teacher}, {pairs} {name}, `{prompt}`{f', {shots} shots' * bool(shots)}")
+
+
+def _beside_peers(inputs: Inputs, large: int = 1200, small: int = 100):
+    text, work = inputs.text("captions"), f"Precompute, 135M, {large:,} captions, `concise`"
+    ours = apart(timed, SMOL, text, large, inputs.scratch)
+    settings = apart(teacher_peers.best_loop_settings, SMOL, ours.examples)
+    loop = ours.positions / apart(teacher_peers.sorted_loop_seconds, SMOL, ours.examples, settings)
+    vllm = ours.positions / apart(teacher_peers.vllm_seconds, SMOL, ours.examples, python=VLLM_PYTHON)
+    yield rates(work, "positions", ours.positions / ours.seconds, "vLLM `prompt_logprobs`", vllm)
+    yield rates(work, "positions", ours.positions / ours.seconds, LOOP, loop)
+    yield ours.share_row(work)
+    if has_int8(choose_device()):
+        rounded = apart(timed, SMOL, text, large, inputs.scratch, "concise", 0, "int8")
+        yield rates(f"{work}, int8", "positions", rounded.positions / rounded.seconds, LOOP, loop)
+        usual, int8 = (_total_variation(one.cache) for one in (ours, rounded))
+        yield Row(
+            "Its total variation in `teacher audit`",
+            f"{int8:.3f}",
+            "the default",
+            f"{usual:.3f}",
+            f"{int8 - usual:+.3f}",
+        )
+
+    options = ("--teacher", SMOL, "--sample", small, "--out", inputs.scratch / "small.zarr")
+    whole = seconds(command, "precompute-logits", *text.as_arguments(), *options)
+    peer = seconds(apart, teacher_peers.sorted_loop_seconds, SMOL, ours.examples[:: large // small], settings)
+    yield times(f"`precompute-logits`, 135M, {small} captions, start to exit", whole, LOOP, peer)
+
+
+def _total_variation(cache: Path) -> float:
+    return json.loads(command("teacher", "audit", cache, "--dtype", "float32", "--json"))["total_variation"]

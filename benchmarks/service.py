@@ -1,28 +1,26 @@
-"""A job through the service beside the local command, and the service under 32 clients during a job.
-
-python -m benchmarks.service examples/sample.de-en.tsv
-"""
+"""A job through the service beside the local command, and the service under many clients during a job."""
 
 import gc
-import subprocess
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx
 import numpy as np
-import typer
 
-from benchmarks.timing import seconds
+from benchmarks.inputs import SMOL, Inputs
+from benchmarks.measuring import command, seconds
+from benchmarks.table import Row, times
 from cache_tools import open_cache
 from tests.serving import Server, wait_for
-from tests.support import BIN, DE_EN, tree
+from tests.support import tree
 
 CLIENTS = 32
+_BFLOAT16_NATS = 0.15  # another batch rounds differently; another pair's answer would be off by whole nats
 
 
-def under_load(server: Server, cache: Path, requests: int) -> None:
+def under_load(server: Server, cache: Path, requests: int) -> Row:
     """Each answer is checked against the cache that the local command wrote."""
     expected = list(open_cache(cache))
 
@@ -32,7 +30,7 @@ def under_load(server: Server, cache: Path, requests: int) -> None:
 
     def is_right(pair) -> bool:
         answer = server.http.post("/v1/score", json=body([pair])).raise_for_status().json()["pairs"][0]
-        return np.allclose(answer["gold_log_probs"], pair.positions.gold_log_prob, atol=2e-3)
+        return np.abs(answer["gold_log_probs"] - pair.positions.gold_log_prob).mean() < _BFLOAT16_NATS
 
     job = server.http.post("/v1/jobs", json=body(expected * 10)).json()["id"]
     wait_for(lambda: server.job(job)["positions_done"])
@@ -42,26 +40,21 @@ def under_load(server: Server, cache: Path, requests: int) -> None:
         while not all(answer.done() for answer in answers):
             waits.append(1000 * seconds(lambda: probe.get("/healthz").raise_for_status()))
             time.sleep(0.05)
-    print(f"{CLIENTS} clients: {sum(answer.result() for answer in answers)} of {len(answers)} answers right")
-    print(f"the job was still {server.job(job)['state']}")
-    print(f"{len(waits)} health checks: median {np.median(waits):.1f} ms, slowest {max(waits):.1f} ms")
+    assert server.job(job)["state"] == "running"
+    right = f"{sum(answer.result() for answer in answers)} of {len(answers)} answers right"
+    return Row(f"The service in a job, with {CLIENTS} clients", f"{right}; slowest health check {max(waits):.0f} ms")
 
 
-def main(corpus: list[str], teacher: str = "HuggingFaceTB/SmolLM2-135M-Instruct", pairs: int = 400) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        local, remote = Path(scratch, "local"), Path(scratch, "remote")
-
-        def precompute(*options) -> float:
-            command = [BIN / "precompute-logits", *corpus, *DE_EN, "--limit", str(pairs), *options]
-            return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
-
-        local_seconds = precompute("--teacher", teacher, "--out", local)
-        with Server(teacher, Path(scratch, "store")) as server:
-            remote_seconds = precompute("--server", server.url, "--out", remote)
-            print(f"local {local_seconds:.1f} s, service {remote_seconds:.1f} s: {local_seconds / remote_seconds:.0%}")
-            print(f"same bytes: {tree(local) == tree(remote)}")
-            under_load(server, local, 4 * CLIENTS)
-
-
-if __name__ == "__main__":
-    typer.run(main)
+def rows(inputs: Inputs, pairs: int = 400):
+    local, remote = inputs.scratch / "local.zarr", inputs.scratch / "remote.zarr"
+    precompute = partial(
+        seconds, command, "precompute-logits", *inputs.text("captions").as_arguments(), "--limit", pairs
+    )
+    local_seconds = precompute("--teacher", SMOL, "--out", local)
+    with Server(SMOL, inputs.scratch / "store") as server:
+        remote_seconds = precompute("--server", server.url, "--out", remote)
+        assert tree(local) == tree(remote)
+        yield times(
+            f"`precompute-logits --server`, 135M, {pairs} captions", remote_seconds, "the local command", local_seconds
+        )
+        yield under_load(server, local, 4 * CLIENTS)

@@ -8,6 +8,7 @@ from cache_tools.cache.folder import open_folder
 from cache_tools.cache.manifest import Manifest, Settings
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.tail import Positions
+from cache_tools.corpus.pairs import Corpus, Pair
 
 TOP_K = 32
 
@@ -45,3 +46,11 @@ def write_synthetic_cache(root, pair_at, lengths, vocabulary, rank=128, on_block
             on_block(positions)
             blocks.append((list(map(pair_at, indices)), own, positions))
         writer.commit_shard(ledger, shard, writer.encode_shard(blocks, plan.block_rows))
+
+
+def write_random_corpus_cache(root, pairs):
+    """Targets of 15 tokens on average, in a vocabulary of Llama 3's size."""
+    lengths = np.random.default_rng(0).integers(5, 26, pairs, np.uint32)
+    texts = (" ".join([str(line % 999 + 1)] * (length - 1)) for line, length in enumerate(lengths))
+    corpus = Corpus((Pair(line, text, text) for line, text in enumerate(texts)), "synthetic")
+    write_synthetic_cache(root, corpus.__getitem__, lengths, 128_256)

@@ -47,7 +47,7 @@ def audit_cache(cache: Cache, teacher: Teacher, pairs: int, temperature: float) 
 
     def distances(engine: Engine) -> torch.Tensor:
         measured = []
-        for rows, logits in engine.head.logits(hidden):
+        for rows, logits in engine.head.logits(hidden, settings.top_k):
             live = (logits.cpu() / temperature).log_softmax(dim=1)
             cached = torch.from_numpy(tail.log_probs(cache.basis, positions[rows], settings.temperature / temperature))
             top_ids = torch.from_numpy(positions.top_ids[rows]).long()

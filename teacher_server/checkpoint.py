@@ -11,7 +11,6 @@ from huggingface_hub import metadata_load
 from cache_tools.errors import UserError
 from cache_tools.hub import load_description, model_folder
 from cache_tools.tokens import TextTokenizer
-from teacher_server.options import TeacherIdentity
 
 MAX_CONTEXT = 16384  # vLLM reserves memory for the longest sequence, and Llama 3.2 allows 131,072
 _WEIGHT_FILES = ("*.safetensors",)
@@ -52,10 +51,6 @@ class Checkpoint:
                     while data := file.read(1 << 20):
                         digest.update(data)
         return digest.hexdigest()
-
-    @cached_property
-    def identity(self) -> TeacherIdentity:
-        return TeacherIdentity(self.name, self.revision, self.width, self.vocabulary_size)
 
     @cached_property
     def licence(self) -> str:

@@ -121,7 +121,8 @@ def probe(
     pairs = read_corpus(corpus, source_lang, target_lang, columns)
     pairs.skipped.warn(pairs.name)
     with open_teacher(teacher, revision, EngineOptions(engine, device, dtype, tensor_parallel)) as model:
-        from teacher_server.probe import describe, probe_prompt, verdict
+        from teacher_server.probe import probe_prompt
+        from teacher_server.probe_report import describe, verdict
 
         chosen = chosen or (["concise", "paper"] if model.checkpoint.has_chat_template else [])
         reports = [

@@ -1,98 +1,60 @@
-"""From hidden states to what the cache stores. Logits exist for only a few rows at a time."""
+"""The teacher's output layer. Logits exist for only a few rows at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Self
 
 import torch
 from torch import Tensor
 
-from cache_tools.arrays import Array
-from cache_tools.cache.tail import Positions, TailBasis
-from cache_tools.compute.products import float32_logits, linear
-from cache_tools.errors import UserError
+from cache_tools.compute.products import FrozenLinear, float32_logits, padded_rows
+
+_GPU_ROWS = 1024
+_CPU_PRODUCT_ROWS = 256
+_CPU_ROWS_A_THREAD = 32  # few enough that their logits stay in the processor's cache
+_RUNNERS_UP = 16  # which rounding may have put behind a token that they beat
+_GROUP = 32
 
 
-@dataclass(frozen=True)
 class Head:
-    weight: Tensor  # [vocabulary, width]
-    bias: Tensor | None
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.weight, self.bias = weight, bias  # [vocabulary, width], [vocabulary]
+        self._on_cpu = FrozenLinear(weight, bias) if weight.is_cpu else None
 
-    @classmethod
-    def of(cls, weight: Tensor, bias: Tensor | None) -> Self:
-        """On a CPU, only float32 weights give float32 logits."""
-        return cls(weight.float() if weight.is_cpu else weight, bias)
+    def logits(self, hidden: Tensor, exact: int = 32) -> Iterator[tuple[slice, Tensor]]:
+        """Rows of `hidden`, and their float32 logits. All but the `exact` largest may be rounded as the weights are."""
+        hidden = hidden.to(self.weight.device)
+        if self._on_cpu is None:
+            for rows in _slices(0, len(hidden), _GPU_ROWS):
+                yield rows, float32_logits(hidden[rows].to(self.weight), self.weight, self.bias)
+            return
+        step = min(_CPU_ROWS_A_THREAD * torch.get_num_threads(), _CPU_PRODUCT_ROWS)
+        for many in _slices(0, len(hidden), _CPU_PRODUCT_ROWS):
+            product = self._on_cpu(padded_rows(hidden[many]))
+            for rows in _slices(many.start, many.stop, step):
+                logits = product[rows.start - many.start : rows.stop - many.start].float()
+                if product.dtype != torch.float32:
+                    self._unround(logits, hidden[rows], min(exact + _RUNNERS_UP, len(self.weight)))
+                yield rows, logits
 
-    def logits(self, hidden: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """Rows of `hidden`, and their float32 logits."""
-        step = 1024 if self.weight.is_cuda else 512
-        for start in range(0, len(hidden), step):
-            rows = slice(start, start + step)
-            yield rows, float32_logits(hidden[rows].to(self.weight), self.weight, self.bias)
-
-
-@dataclass(frozen=True)
-class TailCoder:
-    """The writer's half of the tail: a projection of hidden states, beside the basis that readers use."""
-
-    mean: Tensor  # [width]
-    projection: Tensor  # [width, rank]
-    curvature: Tensor  # [rank], of the tail's KL along each component, at an average position
-    tail: TailBasis[Tensor]
-
-    def encode(self, hidden: Tensor, true_tail: Tensor, top_ids: Tensor) -> tuple[Tensor, Tensor]:
-        """The int8 code and its scale. `true_tail` is the teacher's distribution outside the top k."""
-        code = (hidden.to(self.mean) - self.mean) @ self.projection
-        width, rank = self.projection.shape
-        if not rank:
-            return code.to(torch.int8), code.new_zeros(len(code))
-        if rank < width:
-            code += self._correction(code, true_tail, top_ids)
-        scale = _shorten(code.abs().amax(dim=1).clamp(min=1e-12) / 127)
-        return (code / scale[:, None]).round().to(torch.int8), scale
-
-    def rebuild(self, code: Tensor, scale: Tensor, top_ids: Tensor) -> Tensor:
-        return replace(self.tail, product=linear).unshifted_tail(code, scale).scatter_(1, top_ids, -torch.inf)
-
-    def _correction(self, code: Tensor, true_tail: Tensor, top_ids: Tensor) -> Tensor:
-        """The projection suits the average position. One Newton step on the KL fits the code to this one."""
-        rebuilt = self.rebuild(code, code.new_ones(len(code)), top_ids).softmax(dim=1)
-        gradient = linear(true_tail.sub_(rebuilt), self.tail.basis.T)
-        direction = gradient / self.curvature
-        change = linear(direction, self.tail.basis)  # of each logit, along that direction
-        mean = rebuilt.mul_(change).sum(dim=1)
-        variance = rebuilt.mul_(change).sum(dim=1) - mean**2
-        step = ((gradient * direction).sum(dim=1) / variance).nan_to_num(0).clamp(0, 1)
-        return step[:, None] * direction
+    def _unround(self, logits: Tensor, hidden: Tensor, count: int) -> None:
+        """A CPU rounds a bfloat16 product to bfloat16, which moves the probability of a logit near 20 by 6%."""
+        _, ids = largest(logits, count)
+        exact = torch.embedding(self.weight, ids).float().mul_(hidden[:, None]).sum(dim=2)
+        logits.scatter_(1, ids, exact if self.bias is None else exact + self.bias[ids])
 
 
-def split_top(log_probs: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
-    """The top k values and ids. They are struck out of `log_probs`, which is left holding the tail."""
-    values, ids = log_probs.topk(top_k)
-    log_probs.scatter_(1, ids, -torch.inf)
-    return values, ids
+def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk` of each row, several times faster: the largest values lie in the groups with the largest maxima."""
+    groups = values.shape[1] // _GROUP
+    if groups < 4 * count:
+        return values.topk(count)
+    # Group g is the columns g, g + groups, g + 2 groups and so on. The columns left over are always candidates.
+    best = values[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(dim=1).topk(count).indices
+    members = best[:, None] + groups * torch.arange(_GROUP, device=values.device)[:, None]
+    left_over = torch.arange(groups * _GROUP, values.shape[1], device=values.device).expand(len(values), -1)
+    candidates = torch.cat([members.flatten(1), left_over], dim=1)
+    top = values.gather(1, candidates).topk(count)
+    return top.values, candidates.gather(1, top.indices)
 
 
-def compress(
-    head: Head, coder: TailCoder, hidden: Tensor, target_ids: Tensor, top_k: int, temperature: float
-) -> Positions[Array]:
-    chunks, target_ids = [], target_ids.to(head.weight.device)
-    for rows, logits in head.logits(hidden):
-        gold = logits.log_softmax(dim=1).gather(1, target_ids[rows, None])[:, 0]
-        log_probs = logits.div_(temperature).log_softmax(dim=1)
-        top_log_probs, top_ids = split_top(log_probs, top_k)
-        true_tail = torch.softmax(log_probs, dim=1, out=logits)
-        log_mass = log_probs.amax(dim=1) - true_tail.amax(dim=1).log()
-        code, scale = coder.encode(hidden[rows], true_tail, top_ids)
-        shift = log_mass - coder.rebuild(code, scale, top_ids).logsumexp(dim=1)
-        chunks.append((_shorten(gold), top_ids, _shorten(top_log_probs), code, scale, shift))
-    gold, top_ids, top_log_probs, code, scale, shift = (torch.cat(column) for column in zip(*chunks, strict=True))
-    if not (top_log_probs.isfinite().all() and shift.isfinite().all()):
-        raise UserError("The teacher's logits are not finite. Use --dtype float32 or bfloat16.")
-    ids = (target_ids.to(torch.int32), top_ids.to(torch.int32))
-    return Positions(ids[0], gold, ids[1], top_log_probs, code, scale, shift).map(lambda column: column.cpu().numpy())
-
-
-def _shorten(values: Tensor) -> Tensor:
-    """Round float32 to 16 significant bits, as many as a forward pass gets right. The last byte then costs nothing."""
-    return ((values.view(torch.int32) + 0x80) & ~0xFF).view(torch.float32)
+def _slices(start: int, stop: int, step: int) -> Iterator[slice]:
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))

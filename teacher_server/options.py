@@ -11,6 +11,7 @@ import typer
 
 from cache_tools.cache.manifest import Settings
 from cache_tools.console import log
+from cache_tools.device_names import parse_device
 from cache_tools.errors import UserError
 from teacher_server.templates import BUILT_IN, Template
 
@@ -23,14 +24,14 @@ MAX_SHOTS = 32
 MAX_TEMPERATURE = 100
 
 EngineName = Literal["auto", "torch", "vllm"]
-DtypeName = Literal["auto", "float32", "bfloat16", "float16"]
+DtypeName = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 
 TeacherOption = Annotated[str, typer.Option(metavar="MODEL", help="A Hugging Face name or a folder.")]
 RevisionOption = Annotated[str | None, typer.Option(help="A branch, tag or commit of the teacher on the hub.")]
 EngineOption = Annotated[EngineName, typer.Option(help="auto is torch, or vllm when --tensor-parallel is above 1.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 DtypeOption = Annotated[
-    DtypeName, typer.Option(help="auto is bfloat16 where the device has it, and otherwise float32.")
+    DtypeName, typer.Option(help="auto is bfloat16 where the device has it, or float32. int8 is for CPUs.")
 ]
 TensorParallelOption = Annotated[int, typer.Option(min=1, help="GPUs to split the teacher over, with vLLM.")]
 TokenFileOption = Annotated[Path | None, typer.Option(help="The service's bearer token. Or set STILLHOUSE_TOKEN.")]
@@ -47,6 +48,9 @@ class EngineOptions:
     device: str = "auto"
     dtype: DtypeName = "auto"
     tensor_parallel: int = 1
+
+    def __post_init__(self) -> None:
+        parse_device(self.device)
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class TeacherIdentity:
     revision: str
     width: int
     vocabulary_size: int
+    int8: bool
 
 
 def cache_settings(teacher: TeacherIdentity, request: CacheRequest, corpus_digest: str) -> Settings:
@@ -88,6 +93,7 @@ def cache_settings(teacher: TeacherIdentity, request: CacheRequest, corpus_diges
         temperature=float(request.temperature),
         tail_rank=teacher.width if request.tail_rank == "full" else min(request.tail_rank, teacher.width),
         corpus=corpus_digest,
+        int8=teacher.int8,
     )
 
 

@@ -20,10 +20,11 @@ from cache_tools.cache.verify import shard_sizes
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped, batched
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.errors import UserError, refuse_changes
+from teacher_server.basis import TAIL_ARRAYS
 from teacher_server.options import CacheRequest, cache_settings
 from teacher_server.progress import Progress
 from teacher_server.prompts import choose_shots
-from teacher_server.shard_maker import TAIL_ARRAYS, BlockWork, ShardMaker
+from teacher_server.shard_maker import BlockWork, ShardMaker
 from teacher_server.teacher import Teacher
 from teacher_server.workers import Piece, ThisProcess, Workers
 
@@ -35,7 +36,7 @@ class Precompute:
 
     def __init__(self, teacher: Teacher, corpus: Corpus, request: CacheRequest, out: Location) -> None:
         self._teacher, self._out = teacher, open_folder(out)
-        self._settings = settings = cache_settings(teacher.checkpoint.identity, request, corpus.digest)
+        self._settings = settings = cache_settings(teacher.identity, request, corpus.digest)
         self._ledger = writer.resume(self._out, settings)
         self.maker = ShardMaker(teacher, settings, choose_shots(corpus, settings.shots))
         self._prompter = self.maker.prompter

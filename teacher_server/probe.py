@@ -1,10 +1,8 @@
-"""Whether a teacher is worth hours on this corpus, judged on a sample of it."""
+"""Measuring a teacher and a prompt on a sample of a corpus, before hours are spent on all of it."""
 
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import timedelta
 
 import numpy as np
 import torch
@@ -12,38 +10,22 @@ from sacrebleu.metrics.chrf import CHRF
 from torch import Tensor
 
 from cache_tools.cache import writer
-from cache_tools.console import format_bytes
 from cache_tools.corpus.pairs import Corpus, Pair
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.endings import fold_table, spared_positions
 from cache_tools.errors import UserError
-from cache_tools.languages import base_code, english_name
 from teacher_server.basis import fit_tail
+from teacher_server.compression import TailCoder, compress
 from teacher_server.engines.interface import Engine, Example
-from teacher_server.head import compress
 from teacher_server.options import CacheRequest, cache_settings
+from teacher_server.probe_report import PromptReport
 from teacher_server.prompts import Prompter, choose_shots
 from teacher_server.teacher import Teacher
 from teacher_server.translation import translate_sentences
 
-# Rules of thumb. Chinese and Japanese score lower in chrF at the same quality.
-_LEAST_CHRF, _LEAST_CHRF_UNSPACED = 25.0, 12.0
-_LEAST_SAVING = 0.10  # of the bits, from seeing the source
-
-
-@dataclass(frozen=True)
-class PromptReport:
-    prompt: str
-    bits_per_byte: float
-    gold_in_top_k: float
-    chrf: float | None  # None for a prompt that hides the source
-    tokens_per_word: float
-    projected_seconds: float
-    projected_bytes: int
-
 
 def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample_size: int) -> PromptReport:
-    settings = cache_settings(teacher.checkpoint.identity, request, corpus.digest)
+    settings = cache_settings(teacher.identity, request, corpus.digest)
     prompter = Prompter.for_cache(teacher.checkpoint, settings, choose_shots(corpus, request.shots))
     sampled = [corpus[at] for at in seeded_sample(len(corpus), sample_size, "probe")]
     pairs = [
@@ -60,7 +42,8 @@ def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample
     hidden = teacher.all_hidden_states(examples, prompter.prefix)
     seconds = time.perf_counter() - start
     top_k, temperature = settings.top_k, settings.temperature
-    coder = teacher.run(lambda engine: fit_tail(engine.head, hidden, top_k, temperature, settings.tail_rank))
+    fitted = teacher.run(lambda engine: fit_tail(engine.head, hidden, top_k, temperature, settings.tail_rank))
+    coder = teacher.run(lambda engine: TailCoder(engine.head, fitted))
     start = time.perf_counter()
     positions = teacher.run(lambda engine: compress(engine.head, coder, hidden, target_ids, top_k, temperature))
     seconds += time.perf_counter() - start
@@ -76,29 +59,8 @@ def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample
         chrf=_own_chrf(teacher, prompter, pairs),
         tokens_per_word=(sum(lengths) - len(pairs)) / sum(len(pair.target.split()) for pair in pairs),
         projected_seconds=seconds * scale,
-        projected_bytes=round(shard_bytes * scale) + 2 * coder.tail.basis.numel(),
+        projected_bytes=round(shard_bytes * scale) + fitted["basis"].nbytes,
     )
-
-
-def verdict(reports: Sequence[PromptReport], target_lang: str) -> tuple[bool, str]:
-    """Whether the teacher is likely to help, and why."""
-    language = english_name(target_lang)
-    informed = [report for report in reports if report.chrf is not None]
-    if not informed:
-        return False, "No prompt showed the teacher the source, so it can serve only as a language model."
-    best = min(informed, key=lambda report: report.bits_per_byte)
-    chrf = max(report.chrf or 0 for report in informed)
-    saving = 1 - best.bits_per_byte / next(report.bits_per_byte for report in reports if report.chrf is None)
-    evidence = f"its own translations reach chrF {chrf:.1f}, and seeing the source saves it {saving:.0%} of its bits"
-    if (
-        chrf < (_LEAST_CHRF_UNSPACED if base_code(target_lang) in ("zh", "ja") else _LEAST_CHRF)
-        or saving < _LEAST_SAVING
-    ):
-        return (
-            False,
-            f"This teacher is too weak in {language} to help: {evidence}. Try a larger or more multilingual one.",
-        )
-    return True, f"This teacher is likely to help in {language}: {evidence}. The {best.prompt} prompt predicts best."
 
 
 def _gold_scores(
@@ -127,13 +89,3 @@ def _own_chrf(teacher: Teacher, prompter: Prompter, pairs: Sequence[Pair]) -> fl
         return None
     translations = translate_sentences(teacher, prompter, [pair.source for pair in pairs])
     return float(CHRF().corpus_score([text or "" for text in translations], [[pair.target for pair in pairs]]).score)
-
-
-def describe(reports: Sequence[PromptReport], top_k: int) -> str:
-    rows = [("prompt", "bits/byte", f"gold in top {top_k}", "own chrF", "tokens/word", "time", "size")]
-    for report in reports:
-        chrf = "-" if report.chrf is None else f"{report.chrf:.1f}"
-        quality = (f"{report.bits_per_byte:.3f}", f"{report.gold_in_top_k:.1%}", chrf, f"{report.tokens_per_word:.2f}")
-        duration = timedelta(seconds=round(report.projected_seconds))
-        rows.append((report.prompt, *quality, str(duration), format_bytes(report.projected_bytes)))
-    return "\n".join(f"{row[0]:<12}" + "".join(f"{cell:>16}" for cell in row[1:]) for row in rows)

@@ -26,7 +26,7 @@ def score_pairs(
 
     def columns(engine: Engine) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {"gold_log_probs": [], "top_log_probs": [], "top_ids": []}
-        for rows, logits in engine.head.logits(hidden):
+        for rows, logits in engine.head.logits(hidden, top_k):
             gold = logits.log_softmax(dim=1).gather(1, torch.tensor(ids[rows], device=logits.device)[:, None])[:, 0]
             top = (logits / temperature).log_softmax(dim=1).topk(min(top_k, logits.shape[1]))
             for column, values in zip(found.values(), (gold, *top), strict=True):

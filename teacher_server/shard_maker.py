@@ -11,17 +11,16 @@ from torch import Tensor
 from cache_tools.arrays import Array
 from cache_tools.cache import writer
 from cache_tools.cache.manifest import Settings
-from cache_tools.cache.tail import Positions, TailBasis, concatenate
+from cache_tools.cache.tail import Positions, concatenate
 from cache_tools.corpus.pairs import Pair
 from teacher_server.basis import fit_tail
+from teacher_server.compression import TailCoder, compress
 from teacher_server.engines.interface import Engine
-from teacher_server.head import TailCoder, compress
 from teacher_server.prompts import Prompter
 from teacher_server.teacher import Teacher
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[int, None, T]  # yields the positions that it has computed, and can be left at any yield
-TAIL_ARRAYS = ("mean", "projection", "curvature", "basis", "bias")
 
 
 @dataclass(frozen=True)
@@ -44,17 +43,14 @@ class ShardMaker:
     def fit(self, states: Array) -> Steps[dict[str, Array]]:
         yield 0
         top_k, temperature, rank = self.settings.top_k, self.settings.temperature, self.settings.tail_rank
-        coder = self.teacher.run(lambda engine: fit_tail(engine.head, torch.tensor(states), top_k, temperature, rank))
-        tensors = (coder.mean, coder.projection, coder.curvature, coder.tail.basis.half(), coder.tail.bias)
-        return {name: tensor.cpu().numpy() for name, tensor in zip(TAIL_ARRAYS, tensors, strict=True)}
+        fitted = self.teacher.run(lambda engine: fit_tail(engine.head, torch.tensor(states), top_k, temperature, rank))
+        return {name: tensor.cpu().numpy() for name, tensor in fitted.items()}
 
     def shard(self, tail: Mapping[str, Array], blocks: Sequence[BlockWork], block_rows: int) -> Steps[writer.Files]:
         device = self.teacher.run(lambda engine: engine.head.weight.device)
         if self._coder is None:
-            own = {name: torch.tensor(array).to(device, torch.float32) for name, array in tail.items()}
-            self._coder = TailCoder(
-                own["mean"], own["projection"], own["curvature"], TailBasis(own["basis"], own["bias"])
-            )
+            fitted = {name: torch.tensor(array) for name, array in tail.items()}
+            self._coder = self.teacher.run(lambda engine: TailCoder(engine.head, fitted))
         finished = []
         for block in blocks:
             targets = self.prompter.target_ids(block.pairs)

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from cache_tools.arrays import runs_within
-from cache_tools.compute.device import reuse_freed_memory
+from cache_tools.compute.device import release_freed_memory, reuse_freed_memory
 from cache_tools.console import log
 from cache_tools.errors import UserError
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.interface import Engine, Example
-from teacher_server.options import EngineOptions
+from teacher_server.options import EngineOptions, TeacherIdentity
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -32,6 +32,13 @@ class Teacher:
         # One thread owns the model. Its queue is first in, first out, so a short request waits one batch of a job.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="teacher")
         self._last_used = time.monotonic()
+
+    @property
+    def identity(self) -> TeacherIdentity:
+        checkpoint, is_int8 = self.checkpoint, self._options.dtype == "int8"
+        return TeacherIdentity(
+            checkpoint.name, checkpoint.revision, checkpoint.width, checkpoint.vocabulary_size, is_int8
+        )
 
     @property
     def loaded(self) -> bool:
@@ -87,7 +94,7 @@ class Teacher:
                 self._engine = None
                 gc.unfreeze()
                 gc.collect()
-                torch.cuda.empty_cache()
+                release_freed_memory()
 
         self._worker.submit(in_turn).result()
 

@@ -21,6 +21,7 @@ from teacher_server.translation import translate_sentences
 def translate_lines(teacher: Teacher, prompter: Prompter, lines: Corpus, out: Path | None, temperature: float) -> None:
     settings = {
         "revision": teacher.checkpoint.revision,
+        "int8": teacher.identity.int8,
         "prompt": prompter.rendered,
         "temperature": temperature,
         "input": lines.digest,

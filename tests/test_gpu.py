@@ -6,15 +6,20 @@ import json
 import numpy as np
 import pytest
 import torch
+from transformers import MBartConfig, MBartModel
 
-from benchmarks.shapes import llama_1b, random_examples, student_update
+from benchmarks.shapes import MBART_LARGE, base_student, fixed_update, llama_1b, random_examples
 from cache_tools import open_cache
 from cache_tools.compute.attention import Packing, attend
 from teacher_server.engines.torch_engine import TorchEngine
 from tests.support import precompute, train
 from tests.test_loss import dense_loss, problem
 from trainer.config import Distill
+from trainer.data.batch import micro_batches
+from trainer.data.encoded import Encoded
+from trainer.defaults import mbart_defaults
 from trainer.distill.loss import Objective, fused_loss
+from trainer.models.transformer import Transformer
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda")
@@ -50,8 +55,9 @@ def test_the_loss_in_bfloat16(direction):
     torch.testing.assert_close(*gradients, atol=0.2, rtol=0.05)
 
 
-def test_an_update_of_the_papers_student_never_waits_for_the_gpu(tmp_path):
-    update, _ = student_update(CUDA, tmp_path, kept_tokens=12_000, batch_tokens=2048)
+@pytest.mark.parametrize(("shape", "distil"), [(base_student(12_000), True), (MBART_LARGE, False)])
+def test_an_update_learns_and_never_waits_for_the_gpu(tmp_path, shape, distil):
+    update, _ = fixed_update(CUDA, tmp_path, shape, 2048, distil, learning_rate=1e-4)
     first = update(0)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -59,6 +65,31 @@ def test_an_update_of_the_papers_student_never_waits_for_the_gpu(tmp_path):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert sums[-1][0] < first[0]
+
+
+def test_mbart_large_at_its_default_micro_batch_fits_24_gb(tmp_path):
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    update, _ = fixed_update(CUDA, tmp_path, MBART_LARGE, mbart_defaults("unused")["micro_batch_tokens"], False)
+    assert all(update(number).isfinite().all() for number in range(3))
+    assert torch.cuda.max_memory_reserved() < 23 << 30
+
+
+@torch.no_grad()
+def test_mbart_large_in_bfloat16_equals_transformers_own():
+    sizes = {"d_model": 1024, "scale_embedding": True, "vocab_size": MBART_LARGE.target_tokens}  # the rest are defaults
+    with CUDA:
+        theirs, ours = MBartModel(MBartConfig(**sizes)).eval(), Transformer(MBART_LARGE)
+    ours.load_state_dict(theirs.state_dict() | {"target_embedding.weight": theirs.shared.weight}, strict=False)
+    sources, targets = ([torch.randint(3, 250_000, (length,)).tolist() for length in (5, 20, 60)] for _ in range(2))
+    (batch,) = micro_batches(Encoded.of(sources, targets), 2, 9999, CUDA)
+    with torch.autocast(CUDA.type, torch.bfloat16):
+        packed = ours(batch)
+    expected = [
+        theirs(torch.tensor([source], device=CUDA), decoder_input_ids=torch.tensor([[2, *target[:-1]]], device=CUDA))[0]
+        for source, target in zip(sources, targets, strict=True)
+    ]
+    assert (packed - torch.cat(expected, dim=1)[0]).abs().mean() < 0.03
 
 
 def test_the_commands(teacher, tmp_path):

@@ -10,8 +10,8 @@ import yaml
 from cache_tools import durable
 from cache_tools.compute.device import reuse_freed_memory
 from cache_tools.console import log
-from cache_tools.corpus.files import CorpusFile
 from cache_tools.errors import UserError
+from cache_tools.urls import without_secrets
 from trainer import ranks
 from trainer.config import StoredRun, Training
 from trainer.data.sources import Source
@@ -33,7 +33,7 @@ def prepare(config: StoredRun) -> None:
 @contextmanager
 def claimed(config: StoredRun, inputs: Mapping[str, Sequence[Source | None]]) -> Iterator[RunFolder]:
     """Data is compared by content, so that a run continues after its files have moved."""
-    settings = _without_secrets(json.loads(json.dumps(config.model_dump(), default=str)))
+    settings = _shown(json.loads(json.dumps(config.model_dump(), default=str)))
     identities = {key: [source.identity for source in sources if source] for key, sources in inputs.items()}
     run = RunFolder(config.out)
     with ExitStack() as held:
@@ -60,9 +60,9 @@ def finish(run: RunFolder, config: StoredRun, parts: Mapping[str, Any]) -> dict[
     return result
 
 
-def _without_secrets(settings: Any) -> Any:
+def _shown(settings: Any) -> Any:
     if isinstance(settings, dict):
-        return {key: _without_secrets(value) for key, value in settings.items()}
+        return {key: _shown(value) for key, value in settings.items()}
     if isinstance(settings, list):
-        return list(map(_without_secrets, settings))
-    return CorpusFile(settings).name if isinstance(settings, str) else settings
+        return list(map(_shown, settings))
+    return without_secrets(settings) if isinstance(settings, str) else settings

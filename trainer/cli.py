@@ -33,8 +33,9 @@ def train(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
     """Train a student or mBART. Run it again to resume, or with more epochs to go on."""
     from trainer.config import TrainConfig
     from trainer.config_file import load_config
+    from trainer.early_checks import check_early
 
-    settings = load_config(TrainConfig, config, overrides or ())
+    check_early(settings := load_config(TrainConfig, config, overrides or ()))
 
     from trainer.train import train
 
@@ -46,8 +47,9 @@ def pivot(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
     """Fine-tune mBART on A→English and English→B, then on A→B. Run it again to resume."""
     from trainer.config import PivotConfig
     from trainer.config_file import load_config
+    from trainer.early_checks import check_early
 
-    settings = load_config(PivotConfig, config, overrides or ())
+    check_early(settings := load_config(PivotConfig, config, overrides or ()))
 
     from trainer.pivot import pivot
 
@@ -60,8 +62,9 @@ def train_lm(config: ConfigArgument, overrides: OverridesArgument = None) -> Non
     """Train a language model on monolingual text, to serve as a teacher with the target-only prompt."""
     from trainer.config import LanguageModelConfig
     from trainer.config_file import load_config
+    from trainer.early_checks import check_early
 
-    settings = load_config(LanguageModelConfig, config, overrides or ())
+    check_early(settings := load_config(LanguageModelConfig, config, overrides or ()))
 
     from trainer import ranks
     from trainer.train_lm import train_language_model

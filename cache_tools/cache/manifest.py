@@ -20,6 +20,7 @@ class Settings:
     temperature: float
     tail_rank: int
     corpus: str
+    int8: bool = False  # whether the teacher ran with rounded weights
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ from cache_tools.cache.folder import Folder
 from cache_tools.console import log
 from cache_tools.errors import UserError
 from cache_tools.spool import Spool
+from cache_tools.urls import has_secret
 
 T = TypeVar("T")
 _OUTAGE_SECONDS = 900
-# Not `urlsplit`: Amazon's secrets hold slashes, and fsspec chains URLs. A user's name alone is a token only over HTTP.
-_SECRET = re.compile(r"://.*(:.*@|\?)|https?://[^/]*@")
 _READ_EACH_EPOCH = re.compile(r"/(top_|tail_|gold_|target_ids)")  # the sentences are read only at the start
 
 
@@ -44,7 +43,7 @@ class RemoteFolder(Folder):
     at_once = 32
 
     def __init__(self, url: str, copy_bytes: int) -> None:
-        if _SECRET.search(url):
+        if has_secret(url):
             raise UserError(
                 "A cache's URL has a password or a query, which would reach logs and run folders. Give credentials in "
                 "the environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."

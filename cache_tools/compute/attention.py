@@ -16,6 +16,7 @@ from cache_tools.compute.device import is_ampere_or_newer, to_device
 
 # Where attention has to pad, it cuts the sequences into groups at these shares, and pads each to its own longest.
 _GROUP_ENDS, _LEAST_TO_GROUP = (0.5, 0.85), 12
+_MOST_KEYS_BY_PRODUCTS = 1024  # memory grows as their square
 
 
 @dataclass(frozen=True)
@@ -89,5 +90,16 @@ def _attend_padded(
     if causal:
         visible = visible - query_counts + torch.arange(1, query.shape[2] + 1, device=query.device)[:, None]
     mask = torch.arange(key.shape[2], device=query.device) < visible  # [sequences, 1, queries or 1, keys]
+    if query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= _MOST_KEYS_BY_PRODUCTS:
+        return _attend_by_products(query, key, value, mask)
     attended = scaled_dot_product_attention(query, key, value, mask, enable_gqa=query.shape[1] != key.shape[1])
     return attended.transpose(1, 2).flatten(0, 1)
+
+
+def _attend_by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """On a CPU, oneDNN's bfloat16 products make this twice as fast as torch's fused kernel."""
+    sequences, _, length, width = query.shape
+    scores = query.reshape(sequences, key.shape[1], -1, width) @ key.transpose(2, 3)  # heads that share keys, together
+    scores = torch.add(mask.to(scores.dtype).log(), scores.view(sequences, -1, length, key.shape[2]), alpha=width**-0.5)
+    attended = scores.softmax(dim=3).view(sequences, key.shape[1], -1, key.shape[2]) @ value
+    return attended.view(query.shape).transpose(1, 2).flatten(0, 1)

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 
 from cache_tools.arrays import Array
+from cache_tools.device_names import parse_device
 from cache_tools.errors import UserError
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    if name == "auto":
+    kind, number = parse_device(name)
+    if kind == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, number = name.partition(":")
-    if name != "cpu" and not (kind == "cuda" and (number or "0").isdigit()):
-        raise UserError(f"The device is {name!r}. Expected auto, cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+    if kind == "cuda" and number >= torch.cuda.device_count():
         raise UserError(f"The device is {name}, but torch sees {torch.cuda.device_count()} GPUs. Use auto or cpu.")
     return torch.device(name)
 
@@ -27,8 +26,14 @@ def reuse_freed_memory() -> None:
         set_option = ctypes.CDLL(None).mallopt
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
         if set_option(mmap_threshold, 1 << 28):
-            set_option(trim_threshold, 1 << 30)
+            set_option(trim_threshold, -1)  # never
             set_option(arena_max, 1)
+
+
+def release_freed_memory() -> None:
+    torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_ampere_or_newer(device: torch.device) -> bool:

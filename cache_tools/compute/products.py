@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cache_tools.compute.device import has_bfloat16
+
 # Torch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast there.
 _PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _ROW_MULTIPLE = 32
@@ -21,6 +23,25 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return product
     return functional.linear(rows, weight, bias)
+
+
+class FrozenLinear:
+    """A linear map that never changes. On a CPU its weight is laid out for oneDNN once, and not in every product."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.dtype, self._bias = weight.dtype, None if bias is None else bias.to(weight.dtype)
+        suits = {torch.float32: _PREFERS_ONEDNN, torch.bfloat16: has_bfloat16(weight.device)}.get(weight.dtype)
+        is_for_onednn = weight.is_cpu and suits and weight.numel()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024) if is_for_onednn else weight
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """[rows, width] of any precision -> [rows, outputs] in the weight's"""
+        if not self._weight.is_mkldnn:
+            return functional.linear(rows.to(self.dtype), self._weight, self._bias)
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(
+            rows.to(self.dtype), self._weight, self._bias, "none", [], ""
+        )
+        return product
 
 
 def float32_product(left: Tensor, right: Tensor) -> Tensor:

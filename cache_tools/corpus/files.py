@@ -2,30 +2,31 @@
 
 import codecs
 import lzma
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO
 from urllib.parse import urlsplit
 
 from cache_tools.errors import UserError
+from cache_tools.urls import without_secrets
 
 MAX_RECORD_BYTES = 1 << 20
 _COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
-# A password, which may hold a slash, or a signed query must not reach a log or a run folder.
-_SECRETS = re.compile(r"(?<=://)([^/]*|[^/@]*:(?!\d+/)[^@]*)@|[?#].*")
 
 
 class CorpusFile:
     def __init__(self, location: str) -> None:
-        self.location = self.name = location
-        if "://" in location:
-            self.name = _SECRETS.sub("", location)
+        self.location, self.name = location, without_secrets(location)
         path = PurePosixPath(self.name.lower())
         self.compression = path.suffix if path.suffix in _COMPRESSIONS else None
         self.plain_name = PurePosixPath(path.stem if self.compression else path.name)
+
+    def require_present(self) -> None:
+        """For a local file. It is not opened, since it may be a pipe."""
+        if not Path(self.location).expanduser().exists():
+            raise UserError(f"{self.name} cannot be read: No such file or directory.")
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

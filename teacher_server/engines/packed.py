@@ -1,4 +1,4 @@
-"""A forward pass through transformers' own modules that does only the arithmetic that the cache needs.
+"""A forward pass that does only the arithmetic that the cache needs.
 
 The prompts' shared prefix runs once, sequences are packed without padding, and the last layer's output projection and
 MLP run on target positions only.
@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm, silu
 
 from cache_tools.arrays import Array, boundaries, common_length, ranges
 from cache_tools.compute.attention import Packing, attend
 from cache_tools.compute.device import to_device
-from cache_tools.compute.products import linear
+from cache_tools.compute.products import padded_rows
 from teacher_server.engines.interface import Example
+from teacher_server.engines.layer import Layer, NewLinear, Norm
 
 KeysAndValues = list[tuple[Tensor, Tensor]]  # for each layer, two of [tokens, key heads, head width]
 
@@ -54,8 +54,11 @@ class Past:
 
 
 class PackedForward:
-    def __init__(self, decoder: Any, device: torch.device) -> None:
-        self._decoder, self._device = decoder, device
+    def __init__(self, decoder: Any, new_linear: NewLinear) -> None:
+        """It takes the layers out of transformers' `decoder` one by one, so that their weights are never held twice."""
+        self._embed, self._rotary, self._norm = decoder.embed_tokens, decoder.rotary_emb, Norm(decoder.norm)
+        self._layers = [Layer(decoder.layers.pop(0), new_linear) for _ in range(len(decoder.layers))]
+        self._device = decoder.device
         self._prefix: tuple[int, ...] = ()
         self._prefix_state: KeysAndValues = []
 
@@ -89,7 +92,7 @@ class PackedForward:
 
     def _run(self, own: list[list[int]], past: Past, wanted: Array, keep: KeysAndValues | None = None) -> Tensor:
         """Sequence i gives its last wanted[i] rows."""
-        decoder, device = self._decoder, self._device
+        device = self._device
         lengths = np.array([len(ids) for ids in own])
         edges = boundaries(lengths)
         queries, keys = Packing.of(lengths, device), Packing.of(past.lengths + lengths, device)
@@ -99,43 +102,20 @@ class PackedForward:
         wanted_rows = to_device(ranges(edges[1:] - wanted, wanted), device)
 
         # The residual stream stays float32, whatever the weights are: rounding it is most of bfloat16's error.
-        hidden = decoder.embed_tokens(to_device(np.concatenate(own), device)).float()  # [tokens, width]
-        dtype = decoder.embed_tokens.weight.dtype
-        angles = decoder.rotary_emb(hidden, to_device(ranges(past.lengths, lengths), device)[None])
-        cos, sin = (part[0, :, None] for part in angles)  # [tokens, 1, head width]
-        for number, layer in enumerate(decoder.layers):
-            attention, normed = layer.self_attn, _norm(layer.input_layernorm, hidden).to(dtype)
-            projections = (attention.q_proj, attention.k_proj, attention.v_proj)
-            query, key, value = (_apply(part, normed).unflatten(1, (-1, attention.head_dim)) for part in projections)
-            query, key = (_rotate(part, cos, sin).to(dtype) for part in (query, key))
+        hidden = self._embed(to_device(np.concatenate(own), device)).float()  # [tokens, width]
+        cos, sin = self._rotary(hidden, to_device(ranges(past.lengths, lengths), device)[None])
+        turns = torch.complex(cos, sin)[0, :, None, : cos.shape[2] // 2]
+        hidden, turns = padded_rows(hidden), padded_rows(turns)
+        for number, layer in enumerate(self._layers):
+            query, key, value = layer.before_attention(hidden, turns)
             if past.layers:
                 earlier_key, earlier_value = past.layers[number]
-                key = torch.cat([earlier_key, key]).index_select(0, key_rows)
-                value = torch.cat([earlier_value, value]).index_select(0, key_rows)
+                key, value = torch.cat([earlier_key, key]), torch.cat([earlier_value, value])
+            key, value = key.index_select(0, key_rows), value.index_select(0, key_rows)
             if keep is not None:
                 keep.append((key, value))
-            attended = attend(query, key, value, queries, keys, causal=True).flatten(1)
-            if layer is decoder.layers[-1]:
-                hidden, attended = hidden[wanted_rows], attended[wanted_rows]
-            hidden += _apply(attention.o_proj, attended)
-            # The widest tensors of the pass are updated in place, which the module's own forward does not do.
-            mlp, normed = layer.mlp, _norm(layer.post_attention_layernorm, hidden).to(dtype)
-            gated = silu(_apply(mlp.gate_proj, normed), inplace=True).mul_(_apply(mlp.up_proj, normed))
-            hidden += _apply(mlp.down_proj, gated)
-        return _norm(decoder.norm, hidden)
-
-
-def _apply(projection: Any, rows: Tensor) -> Tensor:
-    return linear(rows, projection.weight, projection.bias)
-
-
-def _norm(module: Any, hidden: Tensor) -> Tensor:
-    return rms_norm(hidden, hidden.shape[1:], module.weight.float(), module.variance_epsilon)
-
-
-def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """transformers' `apply_rotary_pos_emb`, with one new tensor in place of five."""
-    rotated, half = heads * cos, heads.shape[-1] // 2
-    rotated[..., :half].addcmul_(heads[..., half:], sin[..., :half], value=-1)
-    rotated[..., half:].addcmul_(heads[..., :half], sin[..., half:])
-    return rotated
+            attended = attend(query, key, value, queries, keys, causal=True)
+            if layer is self._layers[-1]:
+                hidden, attended = padded_rows(hidden[wanted_rows]), padded_rows(attended[wanted_rows])
+            layer.after_attention(hidden, attended)
+        return self._norm(hidden[: len(wanted_rows)])

@@ -9,12 +9,15 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from cache_tools.compute.device import choose_device
+from cache_tools.compute.products import FrozenLinear
 from cache_tools.errors import UserError
 from cache_tools.hub import load_pretrained
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.decoding import decode
+from teacher_server.engines.int8 import Int8Linear
 from teacher_server.engines.interface import Example, Sampling
 from teacher_server.engines.lanes import Lanes
+from teacher_server.engines.layer import NewLinear
 from teacher_server.engines.packed import PackedForward, can_pack
 from teacher_server.engines.precision import teacher_dtype
 from teacher_server.head import Head
@@ -22,15 +25,16 @@ from teacher_server.options import EngineOptions
 
 
 class TorchEngine:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, new_linear: NewLinear = FrozenLinear) -> None:
+        """The engine takes `model` over."""
         self._model = model.eval().requires_grad_(False)
         self._model.generation_config = GenerationConfig()  # the makers' chat settings would change translations
         on_gpu = model.device.type == "cuda"
         self._lanes = Lanes(1 if on_gpu else torch.get_num_threads())
         self.batch_tokens = 16384 if on_gpu else 1024 * self._lanes.count
         output = model.get_output_embeddings()
-        self.head = Head.of(output.weight, output.bias)
-        self._packed = PackedForward(model.base_model, model.device) if can_pack(model.config) else None
+        self.head = Head(output.weight, output.bias)
+        self._packed = PackedForward(model.base_model, new_linear) if can_pack(model.config) else None
         self.generation_batch = 512 if self._packed else 128 if on_gpu else 32
         if self._packed is None:
             self._refuse_altered_logits()
@@ -41,7 +45,7 @@ class TorchEngine:
         model = load_pretrained(
             AutoModelForCausalLM, checkpoint.weights_folder(), teacher_dtype(checkpoint, options, device)
         )
-        return cls(model.to(device))
+        return cls(model.to(device), Int8Linear if options.dtype == "int8" else FrozenLinear)
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         if self._packed:

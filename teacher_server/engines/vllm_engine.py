@@ -28,7 +28,7 @@ from teacher_server.options import EngineOptions
 # Their logits are one linear map of the final hidden state, under the names that `head` reads.
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 _HEAD_BYTES = 6 << 30  # of the first GPU, left free for the head's weights and logits
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",  # otherwise it looks for a public address to listen on
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
@@ -45,7 +45,9 @@ class VllmEngine:
             raise UserError(f"The vLLM engine serves only {', '.join(_FAMILIES)} models. Use --engine torch.")
         if options.device != "auto":
             raise UserError("vLLM chooses its own devices. Leave out --device, and use CUDA_VISIBLE_DEVICES.")
-        for name, value in _ENVIRONMENT.items():
+        if options.dtype == "int8":
+            raise UserError("--dtype int8 needs --engine torch.")
+        for name, value in ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         self._checkpoint, self._options, self._folder = checkpoint, options, checkpoint.weights_folder()
         self._device = choose_device()
@@ -63,7 +65,7 @@ class VllmEngine:
         for path in sorted(self._folder.glob("*.safetensors")):
             with safe_open(path, "pt") as file:
                 if name in file.keys():  # noqa: SIM118 (not a dict)
-                    return Head.of(file.get_tensor(name).to(self._device, self._dtype), None)
+                    return Head(file.get_tensor(name).to(self._device, self._dtype), None)
         raise UserError(f"{self._checkpoint.name} has no tensor {name}. Use --engine torch.")
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:

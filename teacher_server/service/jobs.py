@@ -117,7 +117,7 @@ class JobQueue:
                 self._store.save_job(job)
 
     def _id_of(self, corpus_id: str, request: CacheRequest) -> str:
-        settings = cache_settings(self._teacher.checkpoint.identity, request, corpus_id)
+        settings = cache_settings(self._teacher.identity, request, corpus_id)
         Prompter.for_cache(self._teacher.checkpoint, settings, ())  # refuses a prompt that this teacher cannot take
         return xxhash.xxh3_128_hexdigest(json.dumps(asdict(settings) | {"teacher": None}).encode())
 

@@ -44,7 +44,7 @@ def teacher_routes(teacher: Teacher, queue: JobQueue) -> APIRouter:
 
     @router.get("/teacher")
     async def describe_teacher() -> TeacherIdentity:
-        return teacher.checkpoint.identity
+        return teacher.identity
 
     @router.post("/score")
     async def score(request: schemas.ScoreRequest) -> schemas.Scores:

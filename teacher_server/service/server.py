@@ -17,7 +17,7 @@ from teacher_server.teacher import Teacher
 def serve(teacher: Teacher, folder: Path, host: str, port: int, token: str | None, unload_after: float | None) -> None:
     store = Store(folder)
     queue = JobQueue(store, teacher)
-    teacher.checkpoint.identity  # noqa: B018 (digesting a folder's weights is slow, so do it before listening)
+    teacher.identity  # noqa: B018 (digesting a folder's weights is slow, so do it before listening)
     ready, stopped = threading.Event(), threading.Event()
     app = create_app(teacher, store, queue, ready, token)
     server = uvicorn.Server(uvicorn.Config(app, host, port, access_log=False, timeout_graceful_shutdown=10))

@@ -12,10 +12,11 @@ from urllib.parse import quote
 
 import xxhash
 
-from cache_tools.corpus.files import CorpusFile
 from cache_tools.errors import UserError
+from cache_tools.urls import without_secrets
 from trainer.config import TrainConfig
 from trainer.config_file import checked_config, read_settings, set_key
+from trainer.early_checks import check_early
 
 MAX_RUNS = 1000
 _LONGEST_NAME = 200
@@ -51,7 +52,8 @@ class Sweep:
             for key, value in zip(keys, chosen, strict=True):
                 set_key(own, key, deepcopy(value))
             config, values = checked_config(TrainConfig, own, path), dict(zip(keys, map(_label, chosen), strict=True))
-            shown = {key: " ".join(CorpusFile(word).name for word in value.split()) for key, value in values.items()}
+            check_early(config)
+            shown = {key: " ".join(map(without_secrets, value.split())) for key, value in values.items()}
             points.append(Point(shown, config.model_copy(update={"out": config.out / _folder_name(values)})))
         return cls(points[0].config.out.parent, points)
 

@@ -17,6 +17,7 @@ import sentencepiece
 from cache_tools import durable
 from cache_tools.console import log
 from cache_tools.corpus.pairs import batched
+from cache_tools.device_names import parse_device
 from cache_tools.errors import UserError
 from cache_tools.languages import base_code
 from cache_tools.tokens import TextTokenizer
@@ -131,13 +132,11 @@ class Translator:
 
 
 def _placement(device: str) -> dict[str, Any]:
-    kind, _, index = device.partition(":")
-    if kind not in ("auto", "cpu", "cuda") or not (index or "0").isdigit():
-        raise UserError(f"The device is {device!r}. Expected auto, cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(index or 0) >= ctranslate2.get_cuda_device_count():
+    kind, number = parse_device(device)
+    if kind == "cuda" and number >= ctranslate2.get_cuda_device_count():
         raise UserError(f"The device is {device}, but there is no such GPU. Use auto or cpu.")
     if kind != "cpu" and ctranslate2.get_cuda_device_count() and _has_cublas():
-        return {"device": "cuda", "device_index": int(index or 0)}
+        return {"device": "cuda", "device_index": number}
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return {"device": "cpu", "intra_threads": 0 if "OMP_NUM_THREADS" in os.environ else min(cores, 8)}
 

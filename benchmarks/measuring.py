@@ -1,0 +1,61 @@
+"""Clocks, the machine's own speed, and a fresh process for each measurement. Importing this does not import torch."""
+
+import pickle
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+
+def seconds(work, *arguments) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def product_rate(device, dtype) -> float:
+    """Floating-point operations a second in a large matrix product, at best."""
+    import torch
+
+    from cache_tools.compute.products import linear
+
+    size = 8192 if device.type == "cuda" else 3072
+    matrix = torch.randn(size, size, device=device).to(dtype)
+    return 2 * size**3 / min(seconds(linear, matrix, matrix) for _ in range(10))
+
+
+def peak_bytes() -> int:
+    """Of this process so far: on the GPU if it has used one, and otherwise on the host."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def command(*words, **options) -> bytes:
+    """A program of this environment, or one given by its path. Returns its stdout."""
+    finished = subprocess.run([BIN / words[0], *map(str, words[1:])], capture_output=True, cwd=ROOT, **options)
+    if finished.returncode:
+        sys.exit(f"{' '.join(map(str, words))} failed:\n{finished.stderr.decode()[-3000:]}")
+    return finished.stdout
+
+
+def apart(function, *arguments, python="python"):
+    """Call a function in a process of its own, which may be another environment's."""
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "call")
+        file.write_bytes(pickle.dumps((function, arguments)))
+        command(python, "-m", __name__, file)
+        return pickle.loads(file.read_bytes())
+
+
+if __name__ == "__main__":
+    call = Path(sys.argv[1])
+    called, given = pickle.loads(call.read_bytes())
+    call.write_bytes(pickle.dumps(called(*given)))

@@ -1,0 +1,121 @@
+"""`nmt translate` and `teacher translate`, each beside transformers' `generate` with the same weights."""
+
+import json
+import math
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import MBartConfig, MBartForConditionalGeneration
+
+from benchmarks import teacher_peers
+from benchmarks.inputs import SMOL, Inputs, Text
+from benchmarks.measuring import apart, command, seconds
+from benchmarks.table import times
+from benchmarks.training import train
+from cache_tools.compute.device import choose_device, choose_dtype, reuse_freed_memory
+from cache_tools.corpus.pairs import batched
+from teacher_server.checkpoint import Checkpoint
+from teacher_server.prompts import Prompter
+from teacher_server.templates import Template
+from trainer.models.student import SIZES, new_student
+from trainer.models.student_vocabulary import StudentVocabulary
+
+GENERATE = "transformers `generate`"
+
+
+def as_transformers(run: Path, size: str, vocabulary: StudentVocabulary):
+    """No class of transformers has a student's layout, but mBART's has it once three parts are swapped."""
+    own = new_student(size, len(vocabulary.source), len(vocabulary.kept))
+    own.load_state_dict(load_file(run / "weights.safetensors"))
+    (width, heads, feed_forward, layers, _), end = SIZES[size], vocabulary.eos_id
+    stack = {"layers": layers, "attention_heads": heads, "ffn_dim": feed_forward}
+    config = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in stack.items()}
+    config |= {"d_model": width, "activation_function": "relu", "scale_embedding": True, "forced_eos_token_id": None}
+    config |= dict.fromkeys(("eos_token_id", "pad_token_id", "decoder_start_token_id"), end)
+    model = MBartForConditionalGeneration(MBartConfig(vocab_size=len(vocabulary.kept), **config))
+    model.model.load_state_dict(own.state_dict(), strict=False)
+    for stack, embedding in ((model.model.encoder, own.source_embedding), (model.model.decoder, own.target_embedding)):
+        stack.embed_tokens.weight, stack.layernorm_embedding = embedding.weight, nn.Identity()
+        stack.embed_positions.weight.data[2:] = own.decoder.position_table
+    model.lm_head.weight = own.target_embedding.weight
+    return model.eval()
+
+
+def generate(run: Path, size: str, lines: list[str], settings=None) -> tuple[float, list[str], tuple]:
+    """The seconds once the model is loaded, the translations, and the precision and batch size that were fastest."""
+    reuse_freed_memory()
+    vocabulary, device = StudentVocabulary.load(run / "vocabulary"), choose_device()
+    ratio = json.loads((run / "model" / "translator.json").read_bytes())["length_ratio"]
+    dtypes = [settings[0]] if settings else {torch.float32, choose_dtype("auto", device)}
+    models = {dtype: as_transformers(run, size, vocabulary).to(device, dtype) for dtype in dtypes}
+    translations = {}
+
+    def translate(chosen: list[str], dtype, sentences: int) -> None:
+        ordered = sorted(zip(chosen, vocabulary.encode_sources(chosen), strict=True), key=lambda one: len(one[1]))
+        for batch in batched(ordered, sentences):
+            ids = pad_sequence([torch.tensor(own) for _, own in batch], True, -1).to(device)
+            search = {
+                "num_beams": 4,
+                "early_stopping": True,
+                "max_new_tokens": math.ceil(3 * ratio * ids.shape[1]) + 16,
+            }
+            outputs = models[dtype].generate(ids.clamp(min=0), attention_mask=(ids >= 0).long(), **search)
+            for (line, _), own in zip(batch, outputs.tolist(), strict=True):
+                translations[line] = vocabulary.tokenizer.decode([vocabulary.kept[token] for token in own]).strip()
+
+    if not settings:
+        middle = sorted(lines, key=len)[len(lines) // 2 :][:64]
+        translate(middle[:8], torch.float32, 8)
+        tried = [(dtype, sentences) for dtype in dtypes for sentences in (16, 64)]
+        settings = min(tried, key=lambda one: seconds(translate, middle, *one))
+    return seconds(translate, lines, *settings), [translations[line] for line in lines], settings
+
+
+def _student(inputs: Inputs, text: Text, size: str, updates: int) -> Path:
+    """It is trained until it writes sentences, so that both sides search as they would in use."""
+    run, valid = inputs.kept / f"{size}-{text.name}", {"corpus": list(text.files), "limit": 8}
+    settings = {"out": str(run), "valid": valid, "target_tokenizer": inputs.llama, "model": size}
+    schedule = {"max_updates": updates, "validate_every": updates, "warmup": updates // 4, "batch_tokens": 512}
+    train(text.as_settings(10_000) | settings | schedule | {"dropout": 0, "keep_checkpoints": 1})
+    return run
+
+
+def _beside_generate(inputs: Inputs, name: str, size: str, updates: int, count: int, few: int = 0):
+    run, lines = _student(inputs, inputs.text(name), size, updates), _sources(inputs.text(name), count)
+    printed = []
+
+    def ours(chosen: list[str]) -> None:
+        printed[:] = command("nmt", "translate", run, input="\n".join(chosen).encode()).decode().splitlines()
+
+    taken, (theirs, translations, settings) = seconds(ours, lines), apart(generate, run, size, lines)
+    alike = sum(own == other for own, other in zip(printed, translations, strict=True)) / count
+    work = f"`nmt translate`, `{size}`, {count:,} {name} ({len(' '.join(printed).split()) / count:.0f} words out)"
+    yield times(work, taken, f"{GENERATE} once loaded ({alike:.0%} alike)", theirs)
+    if few:
+        taken, theirs = seconds(ours, lines[:few]), seconds(apart, generate, run, size, lines[:few], settings)
+        yield times(f"`nmt translate`, `{size}`, {few} {name}, start to exit", taken, GENERATE, theirs)
+
+
+def _teacher_beside_generate(inputs: Inputs, count: int):
+    text, checkpoint = inputs.text("captions"), Checkpoint(SMOL)
+    lines, prompter = _sources(text, count), Prompter(checkpoint, Template.parse("paper"), *text.languages)
+    words = ("teacher", "translate", "--teacher", SMOL, *text.as_arguments()[2:])
+    ours = seconds(lambda: command(*words, input="\n".join(lines).encode()))
+    line_ends = [token for token, spelled in enumerate(checkpoint.tokenizer.token_bytes) if b"\n" in spelled]
+    limits = (prompter.stop_ids + line_ends, 32 + 3 * max(len(line.encode()) for line in lines))
+    theirs = seconds(apart, teacher_peers.generate_seconds, SMOL, prompter.prompts(lines), *limits)
+    yield times(f"`teacher translate`, 135M, {count} captions, start to exit", ours, GENERATE, theirs)
+
+
+def _sources(text: Text, count: int) -> list[str]:
+    return [" ".join(pair.source.split()) for pair in text.sample(count)]
+
+
+def rows(inputs: Inputs):
+    yield from _beside_generate(inputs, "captions", "base", 240, 1000, few=20)
+    yield from _beside_generate(inputs, "news", "small", 400, 300)
+    yield from _beside_generate(inputs, "Chinese", "tiny", 800, 5000)
+    yield from _teacher_beside_generate(inputs, 64)
