@@ -39,6 +39,7 @@ def as_transformers(run: Path, size: str, vocabulary: StudentVocabulary):
     model.model.load_state_dict(own.state_dict(), strict=False)
     for stack, embedding in ((model.model.encoder, own.source_embedding), (model.model.decoder, own.target_embedding)):
         stack.embed_tokens.weight, stack.layernorm_embedding = embedding.weight, nn.Identity()
+        stack.embed_tokens.padding_idx = None
         stack.embed_positions.weight.data[2:] = own.decoder.position_table
     model.lm_head.weight = own.target_embedding.weight
     return model.eval()
@@ -87,13 +88,16 @@ def _beside_generate(inputs: Inputs, name: str, size: str, updates: int, count: 
     run, lines = _student(inputs, inputs.text(name), size, updates), _sources(inputs.text(name), count)
     printed = []
 
-    def ours(chosen: list[str]) -> None:
-        printed[:] = command("nmt", "translate", run, input="\n".join(chosen).encode()).decode().splitlines()
+    def ours(chosen: list[str], *options: str) -> None:
+        printed[:] = command("nmt", "translate", run, *options, input="\n".join(chosen).encode()).decode().splitlines()
 
-    taken, (theirs, translations, settings) = seconds(ours, lines), apart(generate, run, size, lines)
+    rounded, taken = seconds(ours, lines, "--int8"), seconds(ours, lines)
+    theirs, translations, settings = apart(generate, run, size, lines)
     alike = sum(own == other for own, other in zip(printed, translations, strict=True)) / count
     work = f"`nmt translate`, `{size}`, {count:,} {name} ({len(' '.join(printed).split()) / count:.0f} words out)"
-    yield times(work, taken, f"{GENERATE} once loaded ({alike:.0%} alike)", theirs)
+    against = f"{GENERATE}, {str(settings[0]).removeprefix('torch.')} ({alike:.0%} alike)"
+    yield times(work, taken, against, theirs)
+    yield times("The same with `--int8`", rounded, "the same", theirs)
     if few:
         taken, theirs = seconds(ours, lines[:few]), seconds(apart, generate, run, size, lines[:few], settings)
         yield times(f"`nmt translate`, `{size}`, {few} {name}, start to exit", taken, GENERATE, theirs)

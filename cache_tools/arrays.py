@@ -22,6 +22,11 @@ def ranges(starts: ArrayLike, lengths: ArrayLike) -> Array:
     return indices
 
 
+def slices(start: int, stop: int, step: int) -> list[slice]:
+    """0, 5, 2 -> [0:2, 2:4, 4:5]"""
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many items two sequences start with alike."""
     differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)

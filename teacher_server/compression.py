@@ -1,5 +1,6 @@
 """From hidden states to what the cache stores: the top k, and a code for the tail."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from cache_tools.cache.tail import Positions, TailBasis
 from cache_tools.compute.products import FrozenLinear, linear
 from cache_tools.errors import UserError
 from teacher_server.head import Head, largest
+from teacher_server.lanes import divide_rows, in_lanes
 
 
 class Split(NamedTuple):
@@ -36,8 +38,7 @@ class TailCoder:
         """`fitted` is what `fit_tail` returns."""
         own = {name: tensor.to(head.weight.device, torch.float32) for name, tensor in fitted.items()}
         self._mean, self._projection, self._curvature = own["mean"], own["projection"], own["curvature"]
-        to_logits = FrozenLinear(own["basis"])
-        self._tail = TailBasis(own["basis"], own["bias"], lambda codes, _: to_logits(codes))
+        self._tail = TailBasis(own["basis"], own["bias"], FrozenLinear(own["basis"]))
         # The correction only has to point the right way, so it takes the teacher's precision where that is faster.
         rough = own["basis"].to(torch.bfloat16 if head.weight.dtype == torch.bfloat16 else torch.float32)
         self._rough_logits = FrozenLinear(rough, own["bias"] - own["bias"].amax())
@@ -69,11 +70,18 @@ class TailCoder:
 def compress(
     head: Head, coder: TailCoder, hidden: Tensor, target_ids: Tensor, top_k: int, temperature: float
 ) -> Positions[Array]:
-    chunks, target_ids = [], target_ids.to(head.weight.device)
-    for rows, logits in head.logits(hidden, top_k):
-        gold = logits.gather(1, target_ids[rows, None])[:, 0] - _softmax_and_log_sum(logits)[1]
-        true = split(logits, top_k, temperature)
-        chunks.append((_shorten(gold), true.top_ids, _shorten(true.top_log_probs), *coder.encode(hidden[rows], true)))
+    target_ids = target_ids.to(head.weight.device)
+
+    def chunks_of(share: slice) -> list[tuple[Tensor, ...]]:
+        chunks: list[tuple[Tensor, ...]] = []
+        for rows, logits in head.logits(hidden[share], top_k):
+            gold = logits.gather(1, target_ids[share][rows, None])[:, 0] - _softmax_and_log_sum(logits)[1]
+            true = split(logits, top_k, temperature)
+            coded = coder.encode(hidden[share][rows], true)
+            chunks.append((_shorten(gold), true.top_ids, _shorten(true.top_log_probs), *coded))
+        return chunks
+
+    chunks = chain.from_iterable(in_lanes(chunks_of, divide_rows(len(hidden), head.weight.device)))
     gold, top_ids, top_log_probs, code, scale, shift = (torch.cat(column) for column in zip(*chunks, strict=True))
     if not (top_log_probs.isfinite().all() and shift.isfinite().all()):
         raise UserError("The teacher's logits are not finite. Use --dtype float32 or bfloat16.")

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from cache_tools.compute.products import FrozenLinear, float32_logits, padded_rows
+from cache_tools.arrays import slices
+from cache_tools.compute.products import FrozenLinear, padded_rows, wide_linear
 
 _GPU_ROWS = 1024
 _CPU_PRODUCT_ROWS = 256
@@ -23,13 +24,14 @@ class Head:
         """Rows of `hidden`, and their float32 logits. All but the `exact` largest may be rounded as the weights are."""
         hidden = hidden.to(self.weight.device)
         if self._on_cpu is None:
-            for rows in _slices(0, len(hidden), _GPU_ROWS):
-                yield rows, float32_logits(hidden[rows].to(self.weight), self.weight, self.bias)
+            for rows in slices(0, len(hidden), _GPU_ROWS):
+                logits = wide_linear(hidden[rows].to(self.weight), self.weight)
+                yield rows, logits if self.bias is None else logits.add_(self.bias)
             return
         step = min(_CPU_ROWS_A_THREAD * torch.get_num_threads(), _CPU_PRODUCT_ROWS)
-        for many in _slices(0, len(hidden), _CPU_PRODUCT_ROWS):
+        for many in slices(0, len(hidden), _CPU_PRODUCT_ROWS):
             product = self._on_cpu(padded_rows(hidden[many]))
-            for rows in _slices(many.start, many.stop, step):
+            for rows in slices(many.start, many.stop, step):
                 logits = product[rows.start - many.start : rows.stop - many.start].float()
                 if product.dtype != torch.float32:
                     self._unround(logits, hidden[rows], min(exact + _RUNNERS_UP, len(self.weight)))
@@ -54,7 +56,3 @@ def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
     candidates = torch.cat([members.flatten(1), left_over], dim=1)
     top = values.gather(1, candidates).topk(count)
     return top.values, candidates.gather(1, top.indices)
-
-
-def _slices(start: int, stop: int, step: int) -> Iterator[slice]:
-    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))

@@ -78,7 +78,9 @@ class Teacher:
         # Similar lengths go together, because attention pads to the longest where it has no variable-length kernel.
         lengths = [max(len(example.prompt) - len(prefix), 1) + len(example.target) for example in examples]
         order = sorted(range(len(examples)), key=lengths.__getitem__)
-        for run in runs_within([lengths[at] for at in order], self.run(lambda engine: engine.batch_tokens)):
+        most = self.run(lambda engine: engine.batch_tokens)
+        even = sum(lengths) // (sum(lengths) // most + 1) + max(lengths, default=0)  # so that the last is not a scrap
+        for run in runs_within([lengths[at] for at in order], min(most, even)):
             batch = [examples[at] for at in order[run]]
             states = torch.cat(self.run_splitting(lambda engine, part: engine.hidden_states(part, prefix), batch))
             yield from zip(order[run], states.split([len(example.target) for example in batch]), strict=True)

@@ -10,7 +10,7 @@ from transformers import MBartConfig, MBartModel
 
 from benchmarks.shapes import MBART_LARGE, base_student, fixed_update, llama_1b, random_examples
 from cache_tools import open_cache
-from cache_tools.compute.attention import Packing, attend
+from cache_tools.compute.attention import Attention, Packing
 from teacher_server.engines.torch_engine import TorchEngine
 from tests.support import precompute, train
 from tests.test_loss import dense_loss, problem
@@ -29,8 +29,9 @@ CUDA = torch.device("cuda")
 def test_variable_length_attention_equals_the_padded_kind(causal):
     queries, keys = Packing.of(np.array([3, 1, 40]), CUDA), Packing.of(np.array([9, 1, 70]), CUDA)
     query, key, value = (torch.randn(tokens, heads, 64, device=CUDA) for tokens, heads in [(44, 8), (80, 2), (80, 2)])
-    packed = attend(query.bfloat16(), key.bfloat16(), value.bfloat16(), queries, keys, causal)
-    torch.testing.assert_close(packed.float(), attend(query, key, value, queries, keys, causal), atol=0.05, rtol=0)
+    attend = Attention(queries, keys, causal)
+    packed = attend(query.bfloat16(), key.bfloat16(), value.bfloat16())
+    torch.testing.assert_close(packed.float(), attend(query, key, value), atol=0.05, rtol=0)
 
 
 @torch.no_grad()

@@ -54,6 +54,15 @@ def test_a_truncated_or_absent_teacher_gives_no_nan_and_no_negative_kl(direction
         assert kl > 0 if row % 2 else (kl == 0 and loss == likelihood)
 
 
+def test_a_vocabulary_that_is_taken_in_parts_gives_the_same_gradients():
+    inputs, teacher = problem(100, 70_000), torch.randn(100, 70_000).softmax(dim=1)
+    fused, _ = fused_loss(*inputs, Objective(0.1, Distill(), lambda rows, _: teacher[rows]), chunk_rows=70)
+    gradients = [
+        torch.autograd.grad(loss, inputs[:2]) for loss in (fused, dense_loss(*inputs, teacher, Distill(), 0.1))
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
 def test_no_tensor_is_tokens_by_vocabulary():
     sizes = []
 
@@ -66,7 +75,7 @@ def test_no_tensor_is_tokens_by_vocabulary():
     inputs = problem(4096, 8192)
     with Watch():
         fused_loss(*inputs, Objective(teacher=lambda _, own: own.clone()))[0].backward()
-    assert 8192 < max(sizes) <= 4096 * 8192 // 16
+    assert 8192 < max(sizes) <= 4096 * 8192 // 8
 
 
 def student_view(cache, index, kept, distill):

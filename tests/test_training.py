@@ -1,6 +1,7 @@
 """Training, translating and exporting through the real commands."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from cache_tools import UserError
 from cache_tools.corpus.pairs import Pair
-from tests.support import SAMPLE, SAMPLE_PAIRS, precompute, run, train, tree, write_tsv
+from tests.support import SAMPLE, SAMPLE_PAIRS, precompute, run, shell, train, tree, write_tsv
 from tests.teachers import small_teacher
 from trainer.config import Data, TrainConfig, Training
 from trainer.config_file import load_config
@@ -74,6 +75,23 @@ def test_a_small_task_is_learned(learned, tmp_path):
     scores = json.loads(run("nmt", "evaluate", learned, write_tsv(tmp_path / "test.tsv", unseen), "--json"))
     assert scores["bleu"] == pytest.approx(expected) and expected > 60
     assert "tok:13a" in scores["bleu_signature"] and scores["chrf"] > 70
+
+
+def test_int8_changes_the_scores_a_little_and_the_translations_hardly(learned):
+    lines = "\n".join(source for source, _ in SAMPLE_PAIRS[-100:]).encode()
+    exact, rounded = (
+        [line.split("\t") for line in run("nmt", "translate", learned, "--n-best", 2, *more, stdin=lines).splitlines()]
+        for more in ([], ["--int8"])
+    )
+    assert (
+        exact != rounded and sum(one[2] == other[2] for one, other in zip(exact[::2], rounded[::2], strict=True)) > 85
+    )
+
+
+def test_several_cores_translate_alike(learned):
+    lines = "\n".join(source for source, _ in SAMPLE_PAIRS[-150:])
+    on_three = shell("nmt", "translate", learned, input=lines, env=os.environ | {"OMP_NUM_THREADS": "3"})
+    assert on_three.stdout == run("nmt", "translate", learned, stdin=lines.encode())
 
 
 def test_the_run_folder(learned):

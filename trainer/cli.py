@@ -17,6 +17,7 @@ OverridesArgument = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VAL
 RunArgument = Annotated[Path, typer.Argument(help="A finished run, or a folder that nmt export wrote.")]
 BeamOption = Annotated[int | None, typer.Option(min=1, max=100, help="[default: the run's]")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Int8Option = Annotated[bool, typer.Option("--int8", help="Round the model to 8 bits: up to twice as fast.")]
 StyleOption = Annotated[Literal["text", "json", "markdown", "latex"], typer.Option("--format", help="The table's.")]
 CometOption = Annotated[
     bool, typer.Option("--comet", help="Add COMET. The first use installs it, apart from Stillhouse.")
@@ -96,13 +97,14 @@ def translate(
     beam: BeamOption = None,
     n_best: Annotated[int, typer.Option(min=1, max=100, help="Above 1, print LINE<tab>SCORE<tab>TEXT for each.")] = 1,
     device: DeviceOption = "auto",
+    int8: Int8Option = False,
 ) -> None:
     """Translate standard input to standard output, one line for each line."""
     from cache_tools.corpus.files import read_lines
     from cache_tools.corpus.pairs import batched
     from trainer.inference.translator import Translator
 
-    translator = Translator.of_run(run, device)
+    translator = Translator.of_run(run, device, int8)
     numbered = enumerate(read_lines(sys.stdin.buffer, "standard input"), 1)
     for batch in batched(numbered, 1 if sys.stdin.isatty() else _LINES_AT_ONCE):
         results = translator.n_best([line for _, line in batch], n_best, beam)
@@ -126,6 +128,7 @@ def evaluate(
     comet_model: CometModelOption = None,
     columns: console.ColumnsOption = None,
     device: DeviceOption = "auto",
+    int8: Int8Option = False,
     as_json: console.JsonOption = False,
 ) -> None:
     """Score translations of a corpus's sources against its targets, with BLEU, chrF and COMET."""
@@ -134,7 +137,7 @@ def evaluate(
 
     evaluation = Evaluation(corpus, columns, tokenize, _comet_model(comet, comet_model), device)
     is_file = run.exists() and not run.is_dir()
-    scores = evaluation.of_file(run, source_lang, target_lang) if is_file else evaluation.of_model(run, beam)
+    scores = evaluation.of_file(run, source_lang, target_lang) if is_file else evaluation.of_model(run, beam, int8)
     print(json.dumps(scores, indent=2) if as_json else describe(scores))
 
 

@@ -34,6 +34,11 @@ class Positions(Generic[T]):
         return self.map(lambda array: array[rows])
 
 
+def take(positions: Positions[Array], rows: Array) -> Positions[Array]:
+    """Faster than indexing with an array."""
+    return positions.map(lambda array: array.take(rows, axis=0))
+
+
 def concatenate(parts: Sequence[Positions[Array]]) -> Positions[Array]:
     return Positions(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
@@ -44,13 +49,11 @@ class TailBasis(Generic[T]):
 
     basis: T  # [tokens, rank] float32
     bias: T  # [tokens] float32
-    product: Callable[[Any, Any], Any] = lambda codes, basis: codes @ basis.T  # torch has faster ways
-
-    def map(self, change: Callable[[T], U]) -> "TailBasis[U]":
-        return TailBasis(change(self.basis), change(self.bias))
+    product: Callable[[T], T] | None = None  # a faster way to multiply codes by the basis
 
     def unshifted_tail(self, code: T, scale: T) -> T:
-        logits: T = self.product(code * scale[:, None], self.basis)
+        codes = code * scale[:, None]
+        logits: T = self.product(codes) if self.product else codes @ self.basis.T
         logits += self.bias
         return logits
 

@@ -1,8 +1,7 @@
 """Attention over sequences that are laid end to end, with no padding between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,12 +10,13 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from cache_tools.arrays import Array, boundaries, ranges
+from cache_tools.arrays import Array, boundaries, ranges, slices
 from cache_tools.compute.device import is_ampere_or_newer, to_device
 
 # Where attention has to pad, it cuts the sequences into groups at these shares, and pads each to its own longest.
 _GROUP_ENDS, _LEAST_TO_GROUP = (0.5, 0.85), 12
-_MOST_KEYS_BY_PRODUCTS = 1024  # memory grows as their square
+_QUERIES_AT_ONCE = 128
+KEY_MULTIPLE = 32  # a CPU's bfloat16 softmax is slow on what is left over from its vectors
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,11 @@ class Packing:
     cells: Tensor  # [tokens], each token's place in the grid
 
     @classmethod
-    def of(cls, lengths: Array, device: torch.device) -> Self:
+    def of(cls, lengths: Array, device: torch.device, multiple: int = 1) -> Self:
+        """Each group is padded to a `multiple`."""
         lengths = lengths.astype(np.int64)
         cuts = [round(share * len(lengths)) for share in _GROUP_ENDS if len(lengths) >= _LEAST_TO_GROUP]
-        groups = [(len(group), int(group.max())) for group in np.split(lengths, cuts)]
+        groups = [(len(group), -(-int(group.max()) // multiple) * multiple) for group in np.split(lengths, cuts)]
         widths = np.concatenate([np.full(count, longest) for count, longest in groups])
         edges, zeros = boundaries(lengths), np.zeros_like(lengths)
         grid = np.minimum(ranges(edges[:-1], widths), np.repeat(edges[1:] - 1, widths))
@@ -60,46 +61,62 @@ class Packing:
         parts = packed.index_select(0, self.grid).split([count * longest for count, longest in self.groups])
         return [part.unflatten(0, group).transpose(1, 2) for part, group in zip(parts, self.groups, strict=True)]
 
-    def grouped_lengths(self) -> Sequence[Tensor]:
-        """For each group, [sequences, 1, 1, 1]"""
-        return torch.split(self.lengths[:, None, None, None], [count for count, _ in self.groups])
+
+class Attention:
+    """Which keys each query sees, worked out once for all layers. Causal queries end their keys' sequence."""
+
+    def __init__(self, queries: Packing, keys: Packing, causal: bool) -> None:
+        self._queries, self._keys, self._causal = queries, keys, causal
+        self._masks: dict[torch.dtype, list[Tensor]] = {}
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """All are [tokens, heads, width]."""
+        queries, keys = self._queries, self._keys
+        if query.dtype != torch.float32 and is_ampere_or_newer(query.device):
+            sizes = (queries.edges, keys.edges, queries.longest, keys.longest)
+            window, shares_keys = (-1, 0) if self._causal else (-1, -1), query.shape[1] != key.shape[1]
+            attended = varlen_attn(query, key, value, *sizes, window_size=window, enable_gqa=shares_keys)
+            assert isinstance(attended, Tensor)
+            return attended
+
+        # Without a variable-length kernel, pad for this one operation.
+        if query.is_cpu and query.requires_grad:  # in bfloat16, the backward pass is slower
+            query, key, value = query.float(), key.float(), value.float()
+        if query.dtype not in self._masks:
+            self._masks[query.dtype] = list(self._new_masks(query.dtype))
+        attend = _by_products if query.is_cpu and query.dtype == torch.bfloat16 else _by_fused_kernel
+        with torch.autocast(query.device.type, enabled=False):
+            parts = map(attend, queries.padded(query), keys.padded(key), keys.padded(value), self._masks[query.dtype])
+            # Rows past the last sequence are padding, and stay so.
+            return torch.cat(list(parts)).index_select(0, pad(queries.cells, (0, len(query) - len(queries.cells))))
+
+    def _new_masks(self, dtype: torch.dtype) -> Iterator[Tensor]:
+        """For each group, [sequences, 1, queries or 1, keys] of 0 and -inf."""
+        device, counts = self._keys.lengths.device, [count for count, _ in self._keys.groups]
+        own, other = (packing.lengths[:, None, None, None].split(counts) for packing in (self._queries, self._keys))
+        for at, visible in enumerate(other):
+            if self._causal:
+                visible = visible - own[at] + torch.arange(1, self._queries.groups[at][1] + 1, device=device)[:, None]
+            yield (torch.arange(self._keys.groups[at][1], device=device) < visible).to(dtype).log_()
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, queries: Packing, keys: Packing, causal: bool) -> Tensor:
-    """All are [tokens, heads, width]. Causal queries are the last tokens of their keys' sequence."""
-    if query.dtype != torch.float32 and is_ampere_or_newer(query.device):
-        window = (-1, 0) if causal else (-1, -1)
-        sizes = (queries.edges, keys.edges, queries.longest, keys.longest)
-        attended = varlen_attn(query, key, value, *sizes, window_size=window, enable_gqa=query.shape[1] != key.shape[1])
-        assert isinstance(attended, Tensor)
-        return attended
-
-    # Without a variable-length kernel, pad for this one operation.
-    if query.is_cpu and query.requires_grad:  # the bfloat16 kernel's backward pass takes six times as long
-        query, key, value = query.float(), key.float(), value.float()
-    padded = (queries.padded(query), keys.padded(key), keys.padded(value))
-    with torch.autocast(query.device.type, enabled=False):
-        parts = map(partial(_attend_padded, causal), *padded, queries.grouped_lengths(), keys.grouped_lengths())
-        # Rows past the last sequence are padding, and stay so.
-        return torch.cat(list(parts)).index_select(0, pad(queries.cells, (0, len(query) - len(queries.cells))))
-
-
-def _attend_padded(
-    causal: bool, query: Tensor, key: Tensor, value: Tensor, query_counts: Tensor, visible: Tensor
-) -> Tensor:
-    if causal:
-        visible = visible - query_counts + torch.arange(1, query.shape[2] + 1, device=query.device)[:, None]
-    mask = torch.arange(key.shape[2], device=query.device) < visible  # [sequences, 1, queries or 1, keys]
-    if query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= _MOST_KEYS_BY_PRODUCTS:
-        return _attend_by_products(query, key, value, mask)
+def _by_fused_kernel(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
     attended = scaled_dot_product_attention(query, key, value, mask, enable_gqa=query.shape[1] != key.shape[1])
     return attended.transpose(1, 2).flatten(0, 1)
 
 
-def _attend_by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-    """On a CPU, oneDNN's bfloat16 products make this twice as fast as torch's fused kernel."""
-    sequences, _, length, width = query.shape
-    scores = query.reshape(sequences, key.shape[1], -1, width) @ key.transpose(2, 3)  # heads that share keys, together
-    scores = torch.add(mask.to(scores.dtype).log(), scores.view(sequences, -1, length, key.shape[2]), alpha=width**-0.5)
-    attended = scores.softmax(dim=3).view(sequences, key.shape[1], -1, key.shape[2]) @ value
-    return attended.view(query.shape).transpose(1, 2).flatten(0, 1)
+def _by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """On a CPU, oneDNN's bfloat16 products make this twice as fast as the fused kernel."""
+    (sequences, heads, length, width), key_heads = query.shape, key.shape[1]
+    attended = query.new_empty(sequences, length, heads, width)
+    for rows in slices(0, length, _QUERIES_AT_ONCE):
+        own = mask.expand(-1, -1, length, -1)[:, :, rows]
+        # The early queries of a long causal sequence see none of the later keys.
+        seen = key.shape[2] if rows.stop == length else int(own[:, 0, -1].isfinite().sum(dim=1).max())
+        seen = min(seen + -seen % KEY_MULTIPLE, key.shape[2])
+        # Heads that share their keys are multiplied together.
+        scores = query[:, :, rows].reshape(sequences, key_heads, -1, width) @ key[:, :, :seen].transpose(2, 3)
+        scores = torch.add(own[..., :seen], scores.view(sequences, heads, -1, seen), alpha=width**-0.5)
+        mixed = scores.softmax(dim=3).view(sequences, key_heads, -1, seen) @ value[:, :, :seen]
+        attended[:, rows] = mixed.view(sequences, heads, -1, width).transpose(1, 2)
+    return attended.flatten(0, 1)

@@ -44,14 +44,8 @@ class FrozenLinear:
         return product
 
 
-def float32_product(left: Tensor, right: Tensor) -> Tensor:
-    """Only a GPU can skip rounding a bfloat16 product to bfloat16."""
-    if left.is_cuda and left.dtype != torch.float32:
-        return torch.mm(left, right, out_dtype=torch.float32)
-    return linear(left, right.T).float()
-
-
-def float32_logits(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Rounding a logit near 20 to bfloat16 would move its probability by 6%."""
-    logits = float32_product(padded_rows(hidden), weight.T)[: len(hidden)]
-    return logits if bias is None else logits.add_(bias)
+def wide_linear(rows: Tensor, weight: Tensor) -> Tensor:
+    """A GPU gives float32, without first rounding to bfloat16. A CPU cannot, and keeps the inputs' precision."""
+    if rows.is_cuda and rows.dtype != torch.float32:
+        return torch.mm(rows, weight.T, out_dtype=torch.float32)
+    return linear(rows, weight)

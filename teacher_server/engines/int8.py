@@ -44,5 +44,7 @@ class Int8Linear:
 
     def _quantised(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         rotated = (rows.reshape(-1, len(self._hadamard)) @ self._hadamard.to(rows.dtype)).view(rows.shape)
-        scales = rotated.abs().amax(dim=1, keepdim=True).clamp_(min=1e-20).div_(_LARGEST)
+        # Positive floats sort as their bits do, and torch finds the largest integer much sooner than a bfloat16.
+        bits = rotated.abs().view(torch.int16 if rows.itemsize == 2 else torch.int32)
+        scales = bits.amax(dim=1, keepdim=True).view(rows.dtype).clamp_(min=1e-20).div_(_LARGEST)
         return rotated.div_(scales).round_().to(torch.int8), scales

@@ -12,13 +12,14 @@ NewLinear = Callable[[Tensor, Tensor | None], Callable[[Tensor], Tensor]]  # fro
 
 class Norm:
     def __init__(self, module: Any) -> None:
-        self._weight, self._epsilon = module.weight.float(), module.variance_epsilon
+        self._weight: Tensor = module.weight.float()
+        self._epsilon: float = module.variance_epsilon
 
     def __call__(self, hidden: Tensor) -> Tensor:
         if hidden.is_cuda:
             return torch.rms_norm(hidden, hidden.shape[1:], self._weight, self._epsilon)
         # On a CPU torch has no kernel for it, and takes three more passes.
-        mean_square = torch.linalg.vector_norm(hidden, dim=1, keepdim=True).square_().div_(hidden.shape[1])
+        mean_square: Tensor = torch.linalg.vector_norm(hidden, dim=1, keepdim=True).square_().div_(hidden.shape[1])
         return (hidden * self._weight).mul_(mean_square.add_(self._epsilon).rsqrt_())
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cache_tools.arrays import Array, boundaries, common_length, ranges
-from cache_tools.compute.attention import Packing, attend
+from cache_tools.compute.attention import KEY_MULTIPLE, Attention, Packing
 from cache_tools.compute.device import to_device
 from cache_tools.compute.products import padded_rows
 from teacher_server.engines.interface import Example
@@ -95,7 +95,8 @@ class PackedForward:
         device = self._device
         lengths = np.array([len(ids) for ids in own])
         edges = boundaries(lengths)
-        queries, keys = Packing.of(lengths, device), Packing.of(past.lengths + lengths, device)
+        keys = Packing.of(past.lengths + lengths, device, KEY_MULTIPLE)
+        attend = Attention(Packing.of(lengths, device), keys, causal=True)
         # Each sequence's keys: its share of the past's rows, then its own, which follow them.
         starts = np.stack([past.starts, (len(past.layers[0][0]) if past.layers else 0) + edges[:-1]], axis=1)
         key_rows = to_device(ranges(starts.ravel(), np.stack([past.lengths, lengths], axis=1).ravel()), device)
@@ -114,7 +115,7 @@ class PackedForward:
             key, value = key.index_select(0, key_rows), value.index_select(0, key_rows)
             if keep is not None:
                 keep.append((key, value))
-            attended = attend(query, key, value, queries, keys, causal=True)
+            attended = attend(query, key, value)
             if layer is self._layers[-1]:
                 hidden, attended = padded_rows(hidden[wanted_rows]), padded_rows(attended[wanted_rows])
             layer.after_attention(hidden, attended)

@@ -16,11 +16,11 @@ from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.decoding import decode
 from teacher_server.engines.int8 import Int8Linear
 from teacher_server.engines.interface import Example, Sampling
-from teacher_server.engines.lanes import Lanes
 from teacher_server.engines.layer import NewLinear
 from teacher_server.engines.packed import PackedForward, can_pack
 from teacher_server.engines.precision import teacher_dtype
 from teacher_server.head import Head
+from teacher_server.lanes import divide, in_lanes, lane_count
 from teacher_server.options import EngineOptions
 
 
@@ -30,8 +30,7 @@ class TorchEngine:
         self._model = model.eval().requires_grad_(False)
         self._model.generation_config = GenerationConfig()  # the makers' chat settings would change translations
         on_gpu = model.device.type == "cuda"
-        self._lanes = Lanes(1 if on_gpu else torch.get_num_threads())
-        self.batch_tokens = 16384 if on_gpu else 1024 * self._lanes.count
+        self.batch_tokens = 16384 if on_gpu else 1024 * lane_count(model.device)
         output = model.get_output_embeddings()
         self.head = Head(output.weight, output.bias)
         self._packed = PackedForward(model.base_model, new_linear) if can_pack(model.config) else None
@@ -50,7 +49,7 @@ class TorchEngine:
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         if self._packed:
             self._packed.use_prefix(prefix)
-            return self._lanes.hidden_states(self._packed, examples)
+            return self._in_lanes(self._packed, examples, len(prefix))
         # Padding on the right needs no mask: no real token of a causal model sees it.
         ids = pad_sequence([torch.tensor(example.inputs) for example in examples], batch_first=True)
         hidden = self._model.base_model(ids.to(self._model.device), use_cache=False).last_hidden_state
@@ -80,6 +79,14 @@ class TorchEngine:
 
     def close(self) -> None:
         """The weights go with the last reference to this engine."""
+
+    def _in_lanes(self, forward: PackedForward, examples: Sequence[Example], shared: int) -> Tensor:
+        shares = divide([max(len(example.inputs) - shared, 1) for example in examples], self._model.device)
+        results = in_lanes(forward, [[examples[at] for at in share] for share in shares])
+        states: dict[int, Tensor] = {}
+        for share, result in zip(shares, results, strict=True):
+            states.update(zip(share, result.split([len(examples[at].target) for at in share]), strict=True))
+        return torch.cat([states[at] for at in range(len(examples))])
 
     def _refuse_altered_logits(self) -> None:
         """The head is one linear map, so a family that scales or caps its logits would be cached wrongly."""

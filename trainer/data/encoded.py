@@ -52,5 +52,5 @@ class Encoded:
         lengths = self.source_lengths[pairs], self.target_lengths[pairs]
         source_rows, rows = (ranges(starts[pairs], sizes) for starts, sizes in zip(self._starts, lengths, strict=True))
         modes = None if self.modes is None else self.modes[rows]
-        teacher = None if self.teacher is None else self.teacher[rows]
+        teacher = None if self.teacher is None else tail.take(self.teacher, rows)
         return type(self)(*lengths, self.source_ids[source_rows], self.target_ids[rows], modes, teacher)

@@ -9,6 +9,7 @@ import safetensors.numpy
 
 from cache_tools.ahead import ahead
 from cache_tools.arrays import Array
+from cache_tools.cache import tail
 from cache_tools.console import log
 from cache_tools.corpus.pairs import Skipped
 from cache_tools.errors import UserError
@@ -102,6 +103,6 @@ class Task:
         arrays = safetensors.numpy.load(self._spool[block])
         rows = arrays.pop("rows", None)
         encoded = Encoded(**arrays, teacher=None)
-        if self.teacher is None:
+        if self.teacher is None or rows is None:
             return encoded
-        return replace(encoded, teacher=self.teacher.cache.block_positions(self._cache_blocks[block])[rows])
+        return replace(encoded, teacher=tail.take(self.teacher.cache.block_positions(self._cache_blocks[block]), rows))

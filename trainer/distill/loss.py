@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cache_tools.compute.products import float32_logits, float32_product, padded_rows
+from cache_tools.arrays import slices
+from cache_tools.compute.products import padded_rows, wide_linear
 from trainer.config import Distill
 
 # From some rows, and the model's own probabilities there at τ, to the teacher's. A row of zeros has no teacher.
 TeacherProbs = Callable[[slice, Tensor], Tensor]
 _TINY = 1e-37
+_CPU_CACHED_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def fused_loss(
     chunk_rows: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The loss summed over rows, and for the log its unweighted parts [gold's negative log-likelihood, KL]."""
-    chunk_rows = chunk_rows or max(256, (1 << 26 if hidden.is_cuda else 1 << 20) // len(weight))
+    chunk_rows = chunk_rows or max(512, (1 << 26 if hidden.is_cuda else 1 << 22) // len(weight))
     learning = torch.is_grad_enabled() and (hidden.requires_grad or weight.requires_grad)
     loss, parts = _FusedLoss.apply(hidden, weight, bias, gold, objective, chunk_rows, learning)  # type: ignore[no-untyped-call]
     return loss, parts
@@ -57,17 +59,19 @@ class _FusedLoss(torch.autograd.Function):
         matrix = weight.to(hidden.dtype)
         if learning:
             context.gradients = hidden_gradient, weight_gradient = torch.empty_like(hidden), torch.zeros_like(weight)
-        for start in range(0, len(hidden), chunk_rows):
-            rows = slice(start, start + chunk_rows)
-            sums, gradient = _chunk(float32_logits(hidden[rows], matrix, bias), gold[rows], rows, objective)
-            totals += sums
+        for rows in slices(0, len(hidden), chunk_rows):
+            inputs, count = padded_rows(hidden[rows]), rows.stop - rows.start
+            products = wide_linear(inputs, matrix)
+            gradient = products if products.dtype == hidden.dtype else torch.empty_like(products, dtype=hidden.dtype)
+            for part in _in_cache(count, len(weight), hidden.device):
+                logits = products[part].float() if bias is None else products[part] + bias
+                own = slice(rows.start + part.start, rows.start + part.stop)
+                sums, gradient[part] = _loss_and_gradient(logits, gold[own], own, objective)
+                totals += sums
             if learning:
-                gradient, inputs = padded_rows(gradient.to(hidden.dtype)), padded_rows(hidden[rows])
-                hidden_gradient[rows] = (gradient @ matrix)[: len(gold[rows])]
-                if gradient.dtype == weight.dtype:
-                    weight_gradient.addmm_(gradient.T, inputs)
-                else:
-                    weight_gradient += float32_product(gradient.T, inputs)
+                hidden_gradient[rows] = (gradient @ matrix)[:count]
+                for tokens in _in_cache(len(weight), weight.shape[1], hidden.device):
+                    weight_gradient[tokens] += wide_linear(gradient[:, tokens].T, inputs.T)
         loss, parts = totals[0].clone(), totals[1:].clone()
         context.mark_non_differentiable(parts)
         return loss, parts
@@ -79,7 +83,12 @@ class _FusedLoss(torch.autograd.Function):
         return hidden_gradient.mul_(scale), weight_gradient.mul_(scale), None, None, None, None, None
 
 
-def _chunk(logits: Tensor, gold: Tensor, rows: slice, objective: Objective) -> tuple[Tensor, Tensor]:
+def _in_cache(rows: int, width: int, device: torch.device) -> list[slice]:
+    """Parts of a matrix that stay in a CPU's cache from one operation to the next. A GPU takes it whole."""
+    return slices(0, rows, max(1, _CPU_CACHED_ELEMENTS // width // 32) * 32 if device.type == "cpu" else rows)
+
+
+def _loss_and_gradient(logits: Tensor, gold: Tensor, rows: slice, objective: Objective) -> tuple[Tensor, Tensor]:
     """[loss, negative log-likelihood, KL], and the loss's gradient with respect to the logits.
 
     On a CPU, `softmax` is cheaper than `exp` or `log` alone, so the usual path takes neither of a whole row.

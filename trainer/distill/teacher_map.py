@@ -11,15 +11,11 @@ from torch import Tensor
 from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache, read_basis
 from cache_tools.cache.tail import Positions, TailBasis
-from cache_tools.compute.products import float32_logits
+from cache_tools.compute.products import FrozenLinear, padded_rows
 from cache_tools.endings import fold_table, spared_positions
 from trainer.config import Distill
 
 _NEVER = -1e30  # a logit with no probability. -inf would make NaN of a row that has nothing else
-
-
-def _product(codes: Tensor, basis: Tensor) -> Tensor:
-    return float32_logits(codes.to(basis.dtype), basis, None)
 
 
 class TeacherMap(ABC):
@@ -50,13 +46,13 @@ class TeacherMap(ABC):
         dtype: torch.dtype = torch.float32,
     ) -> Tensor:
         """Temperature, then mapping, then pruning. A row with no teacher, or with nothing kept, is all zeros."""
-        tables = self._on_device(gold.device, dtype)
+        tables, tail = self._on_device(gold.device, dtype)
         top_columns = tables["column_of"][rows.top_ids]
         if distill.tail:
             row_numbers = torch.arange(len(gold), device=gold.device)
-            logits = TailBasis(tables["basis"], tables["bias"], _product).logits(rows, row_numbers, top_columns)
+            logits = tail.logits(rows, row_numbers, top_columns)
         else:
-            logits = own_probs.new_full((len(gold), len(tables["bias"])), _NEVER)
+            logits = own_probs.new_full((len(gold), len(tail.bias)), _NEVER)
             logits.scatter_(1, top_columns, rows.top_log_probs)
         logits[:, -1] = _NEVER / 2  # takes everything only where no column has anything
         if (sharpening := self.cache.manifest.settings.temperature / distill.temperature) != 1:
@@ -64,16 +60,17 @@ class TeacherMap(ABC):
         probs = self._convert(logits.softmax(dim=1), modes.clamp(min=0), gold, own_probs, tables)
         return probs.mul_(((modes >= 0) / probs.sum(dim=1).clamp(min=1e-30))[:, None])
 
-    def _load_tables(self, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
+    def _load_tables(self, device: torch.device, dtype: torch.dtype) -> tuple[dict[str, Tensor], TailBasis[Tensor]]:
         tables = {name: torch.tensor(table, device=device) for name, table in self._tables.items()}
-        return tables | {"basis": tables["basis"].to(dtype)}
+        product = FrozenLinear(basis := tables.pop("basis").to(dtype))
+        return tables, TailBasis(basis, tables["bias"], lambda codes: product(padded_rows(codes))[: len(codes)].float())
 
     def _use_columns(self, columns: Array) -> Array:
         """Returns the column of each of the teacher's tokens."""
         column_of = np.full(self.cache.manifest.vocabulary_size, len(columns))
         column_of[columns] = np.arange(len(columns))
-        tail = read_basis(self.cache.ledger).map(lambda array: array[np.append(columns, 0)])
-        self._tables |= {"column_of": column_of, "basis": tail.basis, "bias": tail.bias}
+        tail, rows = read_basis(self.cache.ledger), np.append(columns, 0)
+        self._tables |= {"column_of": column_of, "basis": tail.basis[rows], "bias": tail.bias[rows]}
         return column_of
 
     def _folds(self, eos_id: int) -> Array:

@@ -21,16 +21,16 @@ class Evaluation:
     comet_model: str | None
     device: str
 
-    def of_model(self, run: Path, beam: int | None) -> dict[str, Any]:
+    def of_model(self, run: Path, beam: int | None, int8: bool) -> dict[str, Any]:
         from trainer.inference.translator import Translator  # slow to import
 
-        translator = Translator.of_run(run, self.device)
+        translator = Translator.of_run(run, self.device, int8)
         settings = translator.settings
         pairs = self._pairs(settings.source_lang, settings.target_lang)
         translations = translator.translate([pair.source for pair in pairs], beam)
         del translator  # COMET may need its GPU
         scores = score(translations, pairs, settings.target_lang, self.tokenizer or settings.bleu_tokenizer)
-        return scores | {"beam": beam or settings.beam} | self._comet(translations, pairs)
+        return scores | {"beam": beam or settings.beam, "int8": int8} | self._comet(translations, pairs)
 
     def of_file(self, file: Path, source_lang: str | None, target_lang: str | None) -> dict[str, Any]:
         if not (source_lang and target_lang):

@@ -1,13 +1,10 @@
 """Raw text in and out of a CTranslate2 model: exactly one translation for each sentence."""
 
-import ctypes
 import math
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cache
-from importlib.util import find_spec
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,17 +12,16 @@ import ctranslate2
 import sentencepiece
 
 from cache_tools import durable
-from cache_tools.console import log
 from cache_tools.corpus.pairs import batched
-from cache_tools.device_names import parse_device
 from cache_tools.errors import UserError
 from cache_tools.languages import base_code
 from cache_tools.tokens import TextTokenizer
+from trainer.inference.placement import placement
 from trainer.run_folder import finished_model, read_json
 
 SETTINGS, SOURCE_MODEL, TOKENIZER = "translator.json", "source.model", "tokenizer.json"
 CTRANSLATE2_SUBFOLDER = "ctranslate2"
-_BATCH_SENTENCES = 64
+_BATCH_SENTENCES = {"cpu": 32, "cuda": 64}
 _SENTENCE_END = re.compile(r"[.!?。！？।]$")
 
 
@@ -58,33 +54,44 @@ class Hypothesis(NamedTuple):
 
 
 class Translator:
-    def __init__(self, folder: Path, device: str = "auto", settings: TranslatorSettings | None = None) -> None:
+    def __init__(
+        self, folder: Path, device: str = "auto", settings: TranslatorSettings | None = None, int8: bool = False
+    ) -> None:
         self.settings = settings or TranslatorSettings(**read_json(folder / SETTINGS))
-        self._tokenizer = TextTokenizer((folder / TOKENIZER).read_text(encoding="utf-8")).backend
+        self._tokenizer_definition = (folder / TOKENIZER).read_text(encoding="utf-8")
         pieces = folder / SOURCE_MODEL
         self._pieces = sentencepiece.SentencePieceProcessor(str(pieces)) if pieces.exists() else None
         try:
-            self._engine = ctranslate2.Translator(str(folder), **_placement(device))
+            self._engine = ctranslate2.Translator(
+                str(folder), compute_type="int8" if int8 else "default", **placement(device)
+            )
         except (RuntimeError, ValueError) as error:
             raise UserError(f"The model in {folder} cannot be loaded on {device}: {error}") from None
 
     @classmethod
-    def of_run(cls, path: Path, device: str = "auto") -> Self:
+    def of_run(cls, path: Path, device: str = "auto", int8: bool = False) -> Self:
         model = finished_model(path)
-        return cls(model if (model / SETTINGS).exists() else model / CTRANSLATE2_SUBFOLDER, device)
+        return cls(model if (model / SETTINGS).exists() else model / CTRANSLATE2_SUBFOLDER, device, int8=int8)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        """It is slow to load, and a student needs it only once its search is under way."""
+        return TextTokenizer(self._tokenizer_definition).backend
 
     def translate(self, sentences: Sequence[str], beam: int | None = None) -> list[str]:
         return [hypotheses[0].text for hypotheses in self.n_best(sentences, 1, beam)]
 
     def n_best(self, sentences: Sequence[str], count: int, beam: int | None = None) -> list[list[Hypothesis]]:
         parts = [(owner, part) for owner, tokens in enumerate(self._tokenise(sentences)) for part in self._cut(tokens)]
-        decoded: dict[int, list[Hypothesis]] = {}
-        for batch in batched(sorted(range(len(parts)), key=lambda at: len(parts[at][1])), _BATCH_SENTENCES):
-            results = self._search([parts[at][1] for at in batch], count, max(beam or self.settings.beam, count))
-            decoded.update(zip(batch, results, strict=True))
+        longest_first = sorted(range(len(parts)), key=lambda at: -len(parts[at][1]))
+        size = min(_BATCH_SENTENCES[self._engine.device], len(parts) // self._engine.num_translators + 1)
+        searches: dict[int, Any] = {}
+        for batch in batched(longest_first, size):
+            started = self._search([parts[at][1] for at in batch], count, max(beam or self.settings.beam, count))
+            searches.update(zip(batch, started, strict=True))
         by_sentence: list[list[list[Hypothesis]]] = [[] for _ in sentences]
         for at, (owner, _) in enumerate(parts):
-            by_sentence[owner].append(decoded[at])
+            by_sentence[owner].append(self._hypotheses(searches[at]))
         return [list(map(self._join, zip(*own, strict=False))) or [Hypothesis("", 0.0)] for own in by_sentence]
 
     def _tokenise(self, sentences: Sequence[str]) -> list[list[str]]:
@@ -106,11 +113,12 @@ class Translator:
             start = stop
         return [*parts, tokens[start:]] if tokens else []
 
-    def _search(self, sources: list[list[str]], count: int, beam: int) -> list[list[Hypothesis]]:
+    def _search(self, sources: list[list[str]], count: int, beam: int) -> Any:
+        """Queues the batch, and returns at once."""
         settings = self.settings
         # Far beyond any real translation, but it ends a model that repeats itself.
-        longest = math.ceil(3 * settings.length_ratio * len(sources[-1])) + 16
-        results = self._engine.translate_batch(
+        longest = math.ceil(3 * settings.length_ratio * max(map(len, sources))) + 16
+        return self._engine.translate_batch(
             [settings.source_prefix + source + settings.source_suffix for source in sources],
             [settings.target_prefix] * len(sources) if settings.target_prefix else None,
             beam_size=beam,
@@ -119,36 +127,18 @@ class Translator:
             disable_unk=self._pieces is None,
             max_input_length=0,
             max_decoding_length=min(longest, settings.positions - 1),
+            asynchronous=True,
         )
-        return [list(map(Hypothesis, map(self._text, result.hypotheses), result.scores or [0.0])) for result in results]
 
-    def _text(self, tokens: list[str]) -> str:
-        ids = [token for token in map(self._tokenizer.token_to_id, tokens) if token is not None]
-        return " ".join(self._tokenizer.decode(ids).splitlines()).strip()
+    def _hypotheses(self, search: Any) -> list[Hypothesis]:
+        tokenizer, result = self._tokenizer, search.result()
+
+        def text(tokens: list[str]) -> str:
+            ids = [token for token in map(tokenizer.token_to_id, tokens) if token is not None]
+            return " ".join(tokenizer.decode(ids).splitlines()).strip()
+
+        return list(map(Hypothesis, map(text, result.hypotheses), result.scores or [0.0]))
 
     def _join(self, parts: Sequence[Hypothesis]) -> Hypothesis:
         space = "" if len(parts) == 1 or base_code(self.settings.target_lang) in ("zh", "ja") else " "
         return Hypothesis(space.join(part.text for part in parts), sum(part.score for part in parts) / len(parts))
-
-
-def _placement(device: str) -> dict[str, Any]:
-    kind, number = parse_device(device)
-    if kind == "cuda" and number >= ctranslate2.get_cuda_device_count():
-        raise UserError(f"The device is {device}, but there is no such GPU. Use auto or cpu.")
-    if kind != "cpu" and ctranslate2.get_cuda_device_count() and _has_cublas():
-        return {"device": "cuda", "device_index": number}
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return {"device": "cpu", "intra_threads": 0 if "OMP_NUM_THREADS" in os.environ else min(cores, 8)}
-
-
-@cache
-def _has_cublas() -> bool:
-    """CTranslate2's wheels need CUDA 12's cuBLAS, and fail only once they decode. Torch's wheels bring CUDA 13's."""
-    packages = getattr(find_spec("nvidia"), "submodule_search_locations", None) or []
-    installed = [path for folder in packages for path in Path(folder).glob("cublas/lib/libcublas.so.12")]
-    try:
-        ctypes.CDLL(str(installed[0]) if installed else "libcublas.so.12")
-    except OSError:
-        log.warning("Decoding on the CPU, since the GPU needs CUDA 12's cuBLAS: install Stillhouse's cuda extra.")
-        return False
-    return True

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from cache_tools.compute.attention import Packing, attend
+from cache_tools.compute.attention import Attention, Packing
 from cache_tools.compute.products import padded_rows
 from trainer.config import MAX_POSITIONS
 from trainer.data.batch import Batch
@@ -47,46 +47,47 @@ def _together(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
     return functional.linear(hidden, weight, bias).chunk(len(layers), dim=1)
 
 
-class Attention(nn.Module):
+class MultiHead(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.heads = shape.heads
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(shape.width, shape.width) for _ in range(4))
 
-    def forward(self, hidden: Tensor, context: Tensor, own: Packing, other: Packing, causal: bool) -> Tensor:
+    def forward(self, hidden: Tensor, context: Tensor, attend: Attention) -> Tensor:
         if context is hidden:
             projected = _together(hidden, self.q_proj, self.k_proj, self.v_proj)
         else:
             projected = (self.q_proj(hidden), *_together(context, self.k_proj, self.v_proj))
         query, key, value = (part.unflatten(1, (self.heads, -1)) for part in projected)  # [tokens, heads, head width]
-        output: Tensor = self.out_proj(attend(query, key, value, own, other, causal).flatten(1))
+        output: Tensor = self.out_proj(attend(query, key, value).flatten(1))
         return output
 
 
 class Layer(nn.Module):
     def __init__(self, shape: Shape, in_decoder: bool) -> None:
         super().__init__()
-        self.self_attn, self.self_attn_layer_norm = Attention(shape), nn.LayerNorm(shape.width)
-        self.in_decoder = in_decoder
+        self.self_attn, self.self_attn_layer_norm = MultiHead(shape), nn.LayerNorm(shape.width)
         if in_decoder and shape.encoder_layers:
-            self.encoder_attn, self.encoder_attn_layer_norm = Attention(shape), nn.LayerNorm(shape.width)
+            self.encoder_attn, self.encoder_attn_layer_norm = MultiHead(shape), nn.LayerNorm(shape.width)
         self.fc1, self.fc2 = nn.Linear(shape.width, shape.feed_forward), nn.Linear(shape.feed_forward, shape.width)
         self.final_layer_norm = nn.LayerNorm(shape.width)
         self.activation = nn.GELU() if shape.activation == "gelu" else nn.ReLU()
 
-    def forward(self, hidden: Tensor, own: Packing, memory: Tensor | None, sources: Packing, rate: float) -> Tensor:
+    def forward(
+        self, hidden: Tensor, within: Attention, memory: Tensor | None, across: Attention, rate: float
+    ) -> Tensor:
         normed = self.self_attn_layer_norm(hidden)
-        hidden = hidden + dropout(self.self_attn(normed, normed, own, own, causal=self.in_decoder), rate)
+        hidden = hidden + dropout(self.self_attn(normed, normed, within), rate)
         if memory is not None:
             normed = self.encoder_attn_layer_norm(hidden)
-            hidden = hidden + dropout(self.encoder_attn(normed, memory, own, sources, causal=False), rate)
+            hidden = hidden + dropout(self.encoder_attn(normed, memory, across), rate)
         return hidden + dropout(self.fc2(self.activation(self.fc1(self.final_layer_norm(hidden)))), rate)
 
 
 class Stack(nn.Module):
     def __init__(self, shape: Shape, is_decoder: bool) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.is_decoder = shape, is_decoder
         if shape.is_mbart:
             self.embed_positions = nn.Embedding(shape.positions + MBART_POSITION_OFFSET, shape.width)
         else:
@@ -108,8 +109,9 @@ class Stack(nn.Module):
         scale = math.sqrt(self.shape.width) if self.shape.scale_embeddings else 1.0
         positions = functional.embedding(own.positions, self.position_table)
         hidden = dropout(self.layernorm_embedding(padded_rows(embedded * scale + positions)), rate)
+        within, across = Attention(own, own, causal=self.is_decoder), Attention(own, sources, causal=False)
         for layer in self.layers:
-            inputs = (hidden, own, memory, sources, rate)
+            inputs = (hidden, within, memory, across, rate)
             hidden = checkpoint(layer, *inputs, use_reentrant=False) if recompute else layer(*inputs)
         normed: Tensor = self.layer_norm(hidden)
         return normed
