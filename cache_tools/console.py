@@ -1,5 +1,7 @@
 """What the commands share: results go to stdout, progress and logs to stderr, mistakes become one message."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -59,6 +61,9 @@ def run_app(app: typer.Typer) -> None:
     log.addHandler(_AboveProgressBars())
     log.setLevel(logging.INFO)
     log.propagate = False
+    # Importing torch and transformers makes a million objects that live to the end, and collecting would rewalk them.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (UserError, OSError) as error:

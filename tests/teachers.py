@@ -30,7 +30,11 @@ def save_random_model(folder, vocabulary_size, eos_id, family="llama", seed=0, *
     shape |= {"num_key_value_heads": 2, "max_position_embeddings": 1024, "initializer_range": 0.2}
     ids = {"vocab_size": vocabulary_size, "eos_token_id": eos_id, "bos_token_id": None, "pad_token_id": None}
     torch.manual_seed(seed)
-    AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shape | ids | settings)).save_pretrained(folder)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shape | ids | settings))
+    for name, weight in model.named_parameters():
+        if name.endswith(".bias"):  # they start as zeros, which would hide a misplaced one
+            weight.data.normal_(std=0.2)
+    model.save_pretrained(folder)
     return folder
 
 

@@ -35,30 +35,10 @@ EXACT = (
 def torchrun(nodes, each, command, config, *overrides):
     """One launcher for each node."""
     meeting = ["--nnodes", nodes, "--nproc-per-node", each, "--master-addr", "127.0.0.1", "--master-port", free_port()]
-    return [
-        subprocess.Popen(
-            list(
-                map(
-                    str,
-                    [
-                        BIN / "torchrun",
-                        *meeting,
-                        "--node-rank",
-                        node,
-                        "--no-python",
-                        BIN / "nmt",
-                        command,
-                        config,
-                        *overrides,
-                    ],
-                )
-            ),
-            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for node in range(nodes)
-    ]
+    program = ["--no-python", BIN / "nmt", command, config, *overrides]
+    options = {"env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, "stdout": subprocess.PIPE, "text": True}
+    launchers = ([BIN / "torchrun", *meeting, "--node-rank", node, *program] for node in range(nodes))
+    return [subprocess.Popen(list(map(str, words)), **options) for words in launchers]
 
 
 def finish(launchers):

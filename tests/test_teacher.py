@@ -160,7 +160,13 @@ def test_a_base_model_needs_no_chat_template(tmp_path):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"family": "mistral", "sliding_window": 8}, {"family": "mistral", "sliding_window": None}, {"family": "qwen3"}],
+    [
+        {"family": "mistral", "sliding_window": 8},
+        {"family": "mistral", "sliding_window": None},
+        {"family": "qwen3"},
+        {"family": "qwen2"},
+        {"attention_bias": True, "mlp_bias": True, "head_dim": 24},
+    ],
 )
 def test_other_families_are_exact_too(tmp_path, settings):
     folder = small_teacher(tmp_path / "model", **settings)

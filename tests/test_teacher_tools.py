@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cache_tools import UserError
-from teacher_server.probe import PromptReport, verdict
+from teacher_server.probe_report import PromptReport, verdict
 from teacher_server.translation import extract
 from tests.support import DE_EN, SAMPLE_PAIRS, precompute, run, write_tsv
 from tests.teachers import CONCISE, SMOL, Plain

@@ -339,6 +339,25 @@ def test_bad_configs(tmp_path, override, message):
         train(tmp_path / "run", "cache=c.zarr", override)
 
 
+@pytest.mark.parametrize(
+    ("command", "settings", "message"),
+    [
+        ("train", "cache: absent.zarr", "absent.zarr does not exist"),
+        ("train", f"corpus: {SAMPLE}, source_lang: de, target_lang: en, test: [a, b]", "a cannot be read"),
+        ("train-lm", f"text: {SAMPLE}, device: gpu", "The device is 'gpu'"),
+        (
+            "pivot",
+            f"source_lang: de, target_lang: cs, to_pivot: {SAMPLE}, from_pivot: {{corpus: {SAMPLE}, valid: v}}",
+            "v cannot",
+        ),
+    ],
+)
+def test_a_missing_input_is_refused_without_importing_torch(tmp_path, command, settings, message):
+    (tmp_path / "c.yaml").write_text(f"{{out: run, {settings}}}")
+    ended = shell("nmt", command, "c.yaml", cwd=tmp_path, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert message in ended.stderr and " pydantic\n" in ended.stderr and " torch\n" not in ended.stderr
+
+
 def test_yaml_as_people_write_it(tmp_path):
     (tmp_path / "c.yaml").write_bytes(
         "\ufeffcorpus: [a, b]\r\nsource_lang: no\r\ntarget_lang: en\r\nout: 2024\r\n".encode()

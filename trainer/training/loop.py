@@ -1,10 +1,9 @@
 """Restore, update, validate, save; then choose the best weights."""
 
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from trainer.data.stream import Mixture
 from trainer.models.transformer import Transformer
 from trainer.training.checkpoints import Checkpoints, History, rank, save_tensors
 from trainer.training.monitor import Monitor, describe_scores
+from trainer.training.signals import deferred_signals
 from trainer.training.updater import MicroBatch, Updater, learning_rate
 
 WEIGHTS = "weights.safetensors"
@@ -69,9 +69,10 @@ class Loop:
             history.validations = self._scheduled(history).validations
         if history.update:
             log.info("Resuming after update %d", history.update)
-        with closing(Monitor(self._folder, history.update, self._updates, self._updater.device)) as monitor:
+        progress = (self._folder, history.update, self._updates, self._updater.device)
+        with deferred_signals() as received, closing(Monitor(*progress)) as monitor:
             try:
-                self._train(history, monitor)
+                self._train(history, monitor, received)
             except FloatingPointError:
                 raise UserError(
                     f"The loss stopped being finite by update {history.update}. The checkpoints in {self._folder} are "
@@ -82,24 +83,23 @@ class Loop:
         ranks.by_leader(lambda: self._checkpoints.retain(self._kept_updates(history)))
         return self._choose_weights(history)
 
-    def _train(self, history: History, monitor: Monitor) -> None:
+    def _train(self, history: History, monitor: Monitor, received: list[int]) -> None:
         training = self._training
-        with _deferred_signals() as received:
-            for batches in self._prefetched(history.update):
-                if history.since_best(training.stop_on) >= training.patience:
-                    log.info("Stopping: no better %s in %d validations", training.stop_on, training.patience)
-                    break
-                if tokens := ranks.total(sum(len(batch.target_ids) for batch, _ in batches)):
-                    sums = self._updater.update(history.update, batches, tokens)
-                    monitor.record(history.update + 1, sums, tokens, learning_rate(training, history.update))
-                history.update += 1
-                monitor.advance()
-                if history.update % self._validate_every == 0:
-                    self._validate(history, monitor)
-                self._stop_if_asked(received, history, monitor)
-            if history.update not in (row["update"] for row in history.validations):
+        for batches in self._prefetched(history.update):
+            if history.since_best(training.stop_on) >= training.patience:
+                log.info("Stopping: no better %s in %d validations", training.stop_on, training.patience)
+                break
+            if tokens := ranks.total(sum(len(batch.target_ids) for batch, _ in batches)):
+                sums = self._updater.update(history.update, batches, tokens)
+                monitor.record(history.update + 1, sums, tokens, learning_rate(training, history.update))
+            history.update += 1
+            monitor.advance()
+            if history.update % self._validate_every == 0:
                 self._validate(history, monitor)
             self._stop_if_asked(received, history, monitor)
+        if history.update not in (row["update"] for row in history.validations):
+            self._validate(history, monitor)
+        self._stop_if_asked(received, history, monitor)
 
     def _stop_if_asked(self, received: list[int], history: History, monitor: Monitor) -> None:
         if ranks.total(len(received)):
@@ -167,24 +167,3 @@ class Loop:
         log.info("Chose the weights of update %s: %s", " + ".join(map(str, sorted(chosen))), describe_scores(scores))
         summary = {"updates": history.update, "chosen": sorted(chosen), "loss": scores["loss"]}
         return summary | ({"greedy_bleu": scores["bleu"]} if "bleu" in scores else {})
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM are noted here, so that the loop can finish its update and save.
-
-    A second Ctrl-C is not. A second SIGTERM is: a scheduler sends one to every process, and torchrun passes its own on.
-    """
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-
-    def note(number: int, _: object) -> None:
-        received.append(number)
-        signal.signal(signal.SIGINT, previous[signal.SIGINT])
-
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
