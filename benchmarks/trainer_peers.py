@@ -60,7 +60,12 @@ def joeynmt(job: Job) -> float:
     data = {key: {"lang": side, "level": "word", "voc_file": f"vocabulary.{side}"} for key, side in sides.items()}
     training = {"batch_type": "token", "batch_size": job.batch_tokens, "optimizer": "adam", "learning_rate": 1e-4}
     training |= {"normalization": "tokens", "clip_grad_norm": 1.0, "label_smoothing": 0.1, "overwrite": True}
-    training |= {"logging_freq": job.updates, "validation_freq": 1000 * job.updates, "scheduling": "exponential"}
+    training |= {
+        "logging_freq": job.updates,
+        "validation_freq": 1000 * job.updates,
+        "scheduling": "exponential",
+        "learning_rate_min": 0,
+    }
     config = {"name": "peer", "joeynmt_version": "2.3.0", "model_dir": "joeynmt"}
     config |= {"use_cuda": torch.cuda.is_available(), "fp16": torch.cuda.is_available(), "training": training}
     config |= {"data": data | {"train": "train", "dev": "train", "dataset_type": "plain"}, "testing": {"beam_size": 1}}

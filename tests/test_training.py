@@ -29,6 +29,7 @@ from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction, Source
 from trainer.data.task import Task
 from trainer.inference.scoring import bleu_metric
+from trainer.inference.translator import Translator
 from trainer.models.student import Student, new_student
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.models.transformer import dropout
@@ -92,6 +93,15 @@ def test_several_cores_translate_alike(learned):
     lines = "\n".join(source for source, _ in SAMPLE_PAIRS[-150:])
     on_three = shell("nmt", "translate", learned, input=lines, env=os.environ | {"OMP_NUM_THREADS": "3"})
     assert on_three.stdout == run("nmt", "translate", learned, stdin=lines.encode())
+
+
+def test_decoding_leaves_torch_its_threads(learned):
+    torch.set_num_threads(3)
+    try:
+        Translator.of_run(learned).translate([SAMPLE_PAIRS[0][0]])
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(1)
 
 
 def test_the_run_folder(learned):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -61,10 +62,11 @@ class Translator:
         self._tokenizer_definition = (folder / TOKENIZER).read_text(encoding="utf-8")
         pieces = folder / SOURCE_MODEL
         self._pieces = sentencepiece.SentencePieceProcessor(str(pieces)) if pieces.exists() else None
+        options = placement(device) | {"compute_type": "int8" if int8 else "default"}
         try:
-            self._engine = ctranslate2.Translator(
-                str(folder), compute_type="int8" if int8 else "default", **placement(device)
-            )
+            # CTranslate2 sets the OpenMP thread count of the thread that loads it, and torch would then train with that.
+            with ThreadPoolExecutor(1) as loader:
+                self._engine = loader.submit(ctranslate2.Translator, str(folder), **options).result()
         except (RuntimeError, ValueError) as error:
             raise UserError(f"The model in {folder} cannot be loaded on {device}: {error}") from None
 
