@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks import teacher_peers
@@ -35,6 +36,10 @@ class Timed:
     @property
     def positions(self) -> int:
         return sum(len(example.target) for example in self.examples)
+
+    @property
+    def rate(self) -> float:
+        return self.positions / self.seconds
 
     def share_row(self, work: str) -> Row:
         rate = self.operations / (self.seconds - self.fit_seconds)
@@ -86,31 +91,37 @@ def rows(inputs: Inputs):
         yield ours.share_row(f"Precompute, {teacher}, {pairs} {name}, `{prompt}`{f', {shots} shots' * bool(shots)}")
 
 
-def _beside_peers(inputs: Inputs, large: int = 1200, small: int = 100):
+def _beside_peers(inputs: Inputs, large: int = 1000, small: int = 100):
     text, work = inputs.text("captions"), f"Precompute, 135M, {large:,} captions, `concise`"
-    ours = apart(timed, SMOL, text, large, inputs.scratch)
-    settings = apart(teacher_peers.best_loop_settings, SMOL, ours.examples)
-    loop = ours.positions / apart(teacher_peers.sorted_loop_seconds, SMOL, ours.examples, settings)
-    vllm = ours.positions / apart(teacher_peers.vllm_seconds, SMOL, ours.examples, python=VLLM_PYTHON)
-    yield rates(work, "positions", ours.positions / ours.seconds, "vLLM `prompt_logprobs`", vllm)
-    yield rates(work, "positions", ours.positions / ours.seconds, LOOP, loop)
+    first = apart(timed, SMOL, text, large, inputs.scratch)
+    settings = apart(teacher_peers.best_loop_settings, SMOL, first.examples)
+    loop = partial(apart, teacher_peers.sorted_loop_seconds, SMOL, first.examples, settings)
+    loop_seconds = loop()
+    vllm_seconds = apart(teacher_peers.vllm_seconds, SMOL, first.examples, python=VLLM_PYTHON)
+    ours = min(first, apart(timed, SMOL, text, large, inputs.scratch), key=lambda one: one.seconds)
+    loop_rate = ours.positions / min(loop_seconds, loop())
+    yield rates(work, "positions", ours.rate, "vLLM `prompt_logprobs`", ours.positions / vllm_seconds)
+    yield rates(work, "positions", ours.rate, LOOP, loop_rate)
     yield ours.share_row(work)
-    if has_int8(choose_device()):
-        rounded = apart(timed, SMOL, text, large, inputs.scratch, "concise", 0, "int8")
-        yield rates(f"{work}, int8", "positions", rounded.positions / rounded.seconds, LOOP, loop)
-        usual, int8 = (_total_variation(one.cache) for one in (ours, rounded))
-        yield Row(
-            "Its total variation in `teacher audit`",
-            f"{int8:.3f}",
-            "the default",
-            f"{usual:.3f}",
-            f"{int8 - usual:+.3f}",
-        )
 
     options = ("--teacher", SMOL, "--sample", small, "--out", inputs.scratch / "small.zarr")
     whole = seconds(command, "precompute-logits", *text.as_arguments(), *options)
     peer = seconds(apart, teacher_peers.sorted_loop_seconds, SMOL, ours.examples[:: large // small], settings)
     yield times(f"`precompute-logits`, 135M, {small} captions, start to exit", whole, LOOP, peer)
+    if not has_int8(choose_device()):
+        return
+
+    rounded = apart(timed, SMOL, text, large, inputs.scratch, "concise", 0, "int8")
+    yield rates(f"{work}, int8", "positions", rounded.rate, LOOP, loop_rate)
+    usual, int8 = (_total_variation(one.cache) for one in (ours, rounded))
+    yield Row(
+        "Its total variation in `teacher audit`", f"{int8:.3f}", "the default", f"{usual:.3f}", f"{int8 - usual:+.3f}"
+    )
+    rounded = apart(timed, inputs.llama, text, 2 * small, inputs.scratch, "concise", 0, "int8")
+    loop_rate = rounded.positions / apart(teacher_peers.sorted_loop_seconds, inputs.llama, rounded.examples, settings)
+    yield rates(
+        f"Precompute, Llama-1B, {2 * small} captions, `concise`, int8", "positions", rounded.rate, LOOP, loop_rate
+    )
 
 
 def _total_variation(cache: Path) -> float:

@@ -60,6 +60,7 @@ def live_seconds(teacher: str, examples, sentences: int) -> tuple[float, float]:
 
 
 def vllm_seconds(teacher: str, examples) -> float:
+    """The better of two rounds. `prompt_logprobs` bypasses the prefix cache, so the second repeats the work."""
     from teacher_server.engines.vllm_engine import ENVIRONMENT
 
     os.environ |= ENVIRONMENT | {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0", "VLLM_CPU_KVCACHE_SPACE": "4"}
@@ -72,8 +73,7 @@ def vllm_seconds(teacher: str, examples) -> float:
         prompt_logprobs=TOP_K, max_tokens=1, temperature=0, detokenize=False, flat_logprobs=True
     )
     prompts = [{"prompt_token_ids": example.prompt + example.target} for example in examples]
-    llm.generate(prompts[:8], parameters, use_tqdm=False)
-    return seconds(lambda: llm.generate(prompts, parameters, use_tqdm=False))
+    return min(seconds(lambda: llm.generate(prompts, parameters, use_tqdm=False)) for _ in range(2))
 
 
 def generate_seconds(teacher: str, prompts, stop_ids, most_tokens: int) -> float:

@@ -30,7 +30,7 @@ class TorchEngine:
         self._model = model.eval().requires_grad_(False)
         self._model.generation_config = GenerationConfig()  # the makers' chat settings would change translations
         on_gpu = model.device.type == "cuda"
-        self.batch_tokens = 16384 if on_gpu else 1024 * lane_count(model.device)
+        self.batch_tokens = 16384 if on_gpu else 2048 * lane_count(model.device)
         output = model.get_output_embeddings()
         self.head = Head(output.weight, output.bias)
         self._packed = PackedForward(model.base_model, new_linear) if can_pack(model.config) else None

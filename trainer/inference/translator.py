@@ -64,7 +64,7 @@ class Translator:
         self._pieces = sentencepiece.SentencePieceProcessor(str(pieces)) if pieces.exists() else None
         options = placement(device) | {"compute_type": "int8" if int8 else "default"}
         try:
-            # CTranslate2 sets the OpenMP thread count of the thread that loads it, and torch would then train with that.
+            # CTranslate2 sets the OpenMP thread count of the thread that loads it, which torch would train with.
             with ThreadPoolExecutor(1) as loader:
                 self._engine = loader.submit(ctranslate2.Translator, str(folder), **options).result()
         except (RuntimeError, ValueError) as error:
