@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := work/demo
 WORK := work/bench
 
-.PHONY: install demo test lint test-comet test-gpu test-vllm test-kills bench bench-gpu
+.PHONY: install demo test lint test-comet test-gpu test-package test-vllm test-kills bench bench-gpu
 
 install: .venv/.installed
 
@@ -20,7 +20,7 @@ demo: .venv/.installed
 	$(BIN)/precompute-logits examples/sample.de-en.tsv --source-lang de --target-lang en \
 		--teacher HuggingFaceTB/SmolLM2-135M-Instruct --out $(DEMO)/cache.zarr
 	$(BIN)/logit-cache show $(DEMO)/cache.zarr 0
-	$(BIN)/nmt train examples/student.yaml cache=$(DEMO)/cache.zarr out=$(DEMO)/run epochs=20
+	$(BIN)/nmt train cache=$(DEMO)/cache.zarr out=$(DEMO)/run epochs=20
 	printf '%s\n' 'Meine Schwester will das Pferd am Fluss malen.' 'Warum hat der Bauer ein Gedicht geschrieben?' \
 		'Gestern hat das Kind den Kuchen gegessen.' | $(BIN)/nmt translate $(DEMO)/run
 	$(BIN)/nmt evaluate $(DEMO)/run $(DEMO)/run/test.jsonl
@@ -52,6 +52,9 @@ bench: .venv/.dev-installed .venv-vllm/.installed .venv-peers/.installed
 
 bench-gpu: .venv/.installed
 	$(BIN)/python -m benchmarks.device
+
+test-package: .venv/.dev-installed
+	$(BIN)/pytest -m package tests/test_package.py $(if $(ONLY),-k $(ONLY))
 
 test-kills: .venv/.dev-installed
 	PRECOMPUTE_KILLS=50 TRAINING_KILLS=20 $(BIN)/pytest -s tests/test_kills.py

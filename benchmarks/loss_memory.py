@@ -18,7 +18,7 @@ def fused(hidden, weight, gold, teacher):
 
 
 def dense(hidden, weight, gold, teacher):
-    """All in 16 bits, which halves it."""
+    """All in bfloat16 where the device has it, which halves it."""
     logits = hidden @ weight.to(hidden.dtype).T
     cross_terms = teacher(slice(None), hidden.dtype) * (logits / 2).log_softmax(dim=1)
     return functional.cross_entropy(logits, gold, reduction="sum") - 2 * cross_terms.sum()
@@ -42,5 +42,6 @@ def added_bytes(loss, tokens: int) -> int:
 
 def rows(inputs: Inputs):
     ours, theirs = (apart(added_bytes, loss, TOKENS) / 1e9 for loss in (fused, dense))
+    dtype = str(choose_dtype("auto", choose_device())).removeprefix("torch.")
     work = f"Loss memory, {TOKENS:,} tokens × {LLAMA_TOKENS:,}"
-    yield Row(work, f"{ours:.2f} GB", "the dense formula in bfloat16", f"{theirs:.2f}", f"1/{theirs / ours:.1f}")
+    yield Row(work, f"{ours:.2f} GB", f"the dense formula, {dtype}", f"{theirs:.2f}", f"1/{theirs / ours:.1f}")

@@ -57,6 +57,7 @@ def seq2seq_trainer(model: str, source: Source, sentences: int, steps: int) -> l
             learning_rate=1e-5,
             optim="adamw_torch_fused",
             bf16=choose_dtype("auto", choose_device()) == torch.bfloat16,
+            use_cpu=not torch.cuda.is_available(),
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,

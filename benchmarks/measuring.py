@@ -1,7 +1,7 @@
 """Clocks, the machine's own speed, and a fresh process for each measurement. Importing this does not import torch."""
 
 import pickle
-import resource
+import re
 import subprocess
 import sys
 import tempfile
@@ -35,7 +35,8 @@ def peak_bytes() -> int:
     """Of this process so far: on the GPU if it has used one, and otherwise on the host."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # Not `ru_maxrss`, which a process inherits from its parent.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def command(*words, **options) -> bytes:

@@ -13,11 +13,14 @@ from benchmarks.measuring import ROOT, apart, command, product_rate, seconds
 from benchmarks.shapes import needed_operations
 from benchmarks.table import Row, rates, times
 from cache_tools.compute.device import choose_device, choose_dtype
+from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.int8 import has_int8
 from teacher_server.engines.interface import Example
 from teacher_server.options import CacheRequest, EngineOptions, open_teacher
 from teacher_server.precompute import Precompute
+from teacher_server.prompts import Prompter
 from teacher_server.shard_maker import ShardMaker
+from teacher_server.templates import Template
 from teacher_server.workers import ThisProcess
 
 VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
@@ -44,7 +47,13 @@ class Timed:
     def share_row(self, work: str) -> Row:
         rate = self.operations / (self.seconds - self.fit_seconds)
         ours = f"{self.positions / (self.seconds - self.fit_seconds):,.0f} positions/s, {rate / 1e9:,.0f} GFLOP/s"
-        return Row(work, ours, "a large product", f"{self.product_rate / 1e9:,.0f}", f"{rate / self.product_rate:.0%}")
+        return Row(
+            f"{work}, but for the fit",
+            ours,
+            "a large product",
+            f"{self.product_rate / 1e9:,.0f}",
+            f"{rate / self.product_rate:.0%}",
+        )
 
 
 class _TimesTheFit(ThisProcess):
@@ -105,8 +114,10 @@ def _beside_peers(inputs: Inputs, large: int = 1000, small: int = 100):
     yield ours.share_row(work)
 
     options = ("--teacher", SMOL, "--sample", small, "--out", inputs.scratch / "small.zarr")
+    prompter = Prompter(Checkpoint(SMOL), Template.parse("concise"), *text.languages)
+    examples = prompter.examples(list(text.sample(small)))
     whole = seconds(command, "precompute-logits", *text.as_arguments(), *options)
-    peer = seconds(apart, teacher_peers.sorted_loop_seconds, SMOL, ours.examples[:: large // small], settings)
+    peer = seconds(apart, teacher_peers.sorted_loop_seconds, SMOL, examples, settings)
     yield times(f"`precompute-logits`, 135M, {small} captions, start to exit", whole, LOOP, peer)
     if not has_int8(choose_device()):
         return
@@ -118,6 +129,7 @@ def _beside_peers(inputs: Inputs, large: int = 1000, small: int = 100):
         "Its total variation in `teacher audit`", f"{int8:.3f}", "the default", f"{usual:.3f}", f"{int8 - usual:+.3f}"
     )
     rounded = apart(timed, inputs.llama, text, 2 * small, inputs.scratch, "concise", 0, "int8")
+    settings = apart(teacher_peers.best_loop_settings, inputs.llama, rounded.examples[:40])
     loop_rate = rounded.positions / apart(teacher_peers.sorted_loop_seconds, inputs.llama, rounded.examples, settings)
     yield rates(
         f"Precompute, Llama-1B, {2 * small} captions, `concise`, int8", "positions", rounded.rate, LOOP, loop_rate

@@ -55,6 +55,9 @@ def rows(inputs: Inputs, pairs: int = 400):
         remote_seconds = precompute("--server", server.url, "--out", remote)
         assert tree(local) == tree(remote)
         yield times(
-            f"`precompute-logits --server`, 135M, {pairs} captions", remote_seconds, "the local command", local_seconds
+            f"`precompute-logits --server`, 135M, {pairs} captions",
+            remote_seconds,
+            "the local command, which has to load",
+            local_seconds,
         )
         yield under_load(server, local, 4 * CLIENTS)

@@ -53,7 +53,7 @@ def live_seconds(teacher: str, examples, sentences: int) -> tuple[float, float]:
     """A teacher beside a student: on the student's random batches, and on sorted ones, which hardly need padding."""
     model = load(teacher)
     model.set_attn_implementation("sdpa" if model.device.type == "cuda" else "eager")
-    target_log_probs(model, examples[:1])
+    target_log_probs(model, examples[: sentences // 4])
     padded = sum(seconds(target_log_probs, model, batch) for batch in batched(examples, sentences))
     ordered = sorted(examples, key=lambda example: len(example.inputs))
     return padded, sum(seconds(target_log_probs, model, batch) for batch in batched(ordered, sentences // 4))

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 import yaml
 
@@ -36,11 +37,15 @@ class Job:
 
 
 def eole(job: Job, precision: str) -> float:
+    """Its batch size counts each pair's longer side, so it is scaled to give updates of as many target tokens."""
+    sides = ((job.folder / f"train.{side}").read_text().splitlines() for side in ("src", "tgt"))
+    lengths = np.array([[line.count(" ") + 2 for line in lines] for lines in sides])
+    batch_size = round(job.batch_tokens * lengths.max(axis=0).sum() / lengths[1].sum())
     width, heads, feed_forward, layers, _ = SIZES[job.size]
     model = {"architecture": "transformer", "layers": layers, "hidden_size": width, "heads": heads}
     model |= {"transformer_ff": feed_forward, "share_decoder_embeddings": True, "generator_bias": False}
     model["embeddings"] = {"word_vec_size": width, "position_encoding_type": "SinusoidalConcat"}
-    training = {"model_path": "eole", "batch_type": "tokens", "batch_size": job.batch_tokens, "num_workers": 0}
+    training = {"model_path": "eole", "batch_type": "tokens", "batch_size": batch_size, "num_workers": 0}
     training |= {"optim": "adam", "learning_rate": 1e-4, "normalization": "tokens", "max_grad_norm": 1}
     training |= {"dropout": [job.dropout], "attention_dropout": [0], "label_smoothing": 0.1, "bucket_size": 8192}
     training |= {"param_init_method": "xavier_uniform", "log_attention_entropy": False} | EOLE_PRECISIONS[precision]
@@ -52,7 +57,7 @@ def eole(job: Job, precision: str) -> float:
 
 
 def joeynmt(job: Job) -> float:
-    """It has no bfloat16, and on a CPU no float16."""
+    """It has no bfloat16, and on a CPU no float16. It does not sort, so a larger batch would be more padding."""
     width, heads, feed_forward, layers, _ = SIZES[job.size]
     stack = {"type": "transformer", "num_layers": layers, "num_heads": heads, "hidden_size": width, "layer_norm": "pre"}
     stack |= {"ff_size": feed_forward, "dropout": job.dropout, "embeddings": {"embedding_dim": width, "scale": True}}

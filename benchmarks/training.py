@@ -38,6 +38,7 @@ def _ours(job: Job, text: Text, llama: str) -> tuple[float, StudentVocabulary]:
 
 def rows(inputs: Inputs):
     precisions = list(EOLE_PRECISIONS) if has_bfloat16(choose_device()) else ["float32"]
+    best_for = {}
     for name, *settings in [
         ("captions", "base", 2048, 6, 0.3),
         ("news", "base", 2048, 6, 0.3),
@@ -49,8 +50,8 @@ def rows(inputs: Inputs):
         _, sources, targets = zip(*text.sample(_PAIRS), strict=True)
         sources = vocabulary.encode_sources(list(sources))
         job.write(sources, vocabulary.encode_targets(list(targets)), len(vocabulary.source), len(vocabulary.kept))
-        eole = {precision: trainer_peers.eole(job, precision) for precision in precisions}
-        precisions = [best := max(eole, key=eole.get)]
+        eole = {precision: trainer_peers.eole(job, precision) for precision in best_for.get(job.size, precisions)}
+        best_for[job.size] = [best := max(eole, key=eole.get)]
         work = f"`nmt train`, `{job.size}`, {name}, {len(vocabulary.kept):,} target tokens"
         yield rates(work, "tokens", ours, f"Eole, {best}", eole[best])
         yield rates(work, "tokens", ours, "JoeyNMT", trainer_peers.joeynmt(job))

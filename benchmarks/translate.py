@@ -1,22 +1,18 @@
 """`nmt translate` and `teacher translate`, each beside transformers' `generate` with the same weights."""
 
-import json
-import math
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
 from torch import nn
-from torch.nn.utils.rnn import pad_sequence
 from transformers import MBartConfig, MBartForConditionalGeneration
 
 from benchmarks import teacher_peers
 from benchmarks.inputs import SMOL, Inputs, Text
 from benchmarks.measuring import apart, command, seconds
+from benchmarks.student_peer import generate
 from benchmarks.table import times
 from benchmarks.training import train
-from cache_tools.compute.device import choose_device, choose_dtype, reuse_freed_memory
-from cache_tools.corpus.pairs import batched
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.prompts import Prompter
 from teacher_server.templates import Template
@@ -26,8 +22,9 @@ from trainer.models.student_vocabulary import StudentVocabulary
 GENERATE = "transformers `generate`"
 
 
-def as_transformers(run: Path, size: str, vocabulary: StudentVocabulary):
+def as_transformers(run: Path, size: str):
     """No class of transformers has a student's layout, but mBART's has it once three parts are swapped."""
+    vocabulary = StudentVocabulary.load(run / "vocabulary")
     own = new_student(size, len(vocabulary.source), len(vocabulary.kept))
     own.load_state_dict(load_file(run / "weights.safetensors"))
     (width, heads, feed_forward, layers, _), end = SIZES[size], vocabulary.eos_id
@@ -45,36 +42,6 @@ def as_transformers(run: Path, size: str, vocabulary: StudentVocabulary):
     return model.eval()
 
 
-def generate(run: Path, size: str, lines: list[str], settings=None) -> tuple[float, list[str], tuple]:
-    """The seconds once the model is loaded, the translations, and the precision and batch size that were fastest."""
-    reuse_freed_memory()
-    vocabulary, device = StudentVocabulary.load(run / "vocabulary"), choose_device()
-    ratio = json.loads((run / "model" / "translator.json").read_bytes())["length_ratio"]
-    dtypes = [settings[0]] if settings else {torch.float32, choose_dtype("auto", device)}
-    models = {dtype: as_transformers(run, size, vocabulary).to(device, dtype) for dtype in dtypes}
-    translations = {}
-
-    def translate(chosen: list[str], dtype, sentences: int) -> None:
-        ordered = sorted(zip(chosen, vocabulary.encode_sources(chosen), strict=True), key=lambda one: len(one[1]))
-        for batch in batched(ordered, sentences):
-            ids = pad_sequence([torch.tensor(own) for _, own in batch], True, -1).to(device)
-            search = {
-                "num_beams": 4,
-                "early_stopping": True,
-                "max_new_tokens": math.ceil(3 * ratio * ids.shape[1]) + 16,
-            }
-            outputs = models[dtype].generate(ids.clamp(min=0), attention_mask=(ids >= 0).long(), **search)
-            for (line, _), own in zip(batch, outputs.tolist(), strict=True):
-                translations[line] = vocabulary.tokenizer.decode([vocabulary.kept[token] for token in own]).strip()
-
-    if not settings:
-        middle = sorted(lines, key=len)[len(lines) // 2 :][:64]
-        translate(middle[:8], torch.float32, 8)
-        tried = [(dtype, sentences) for dtype in dtypes for sentences in (16, 64)]
-        settings = min(tried, key=lambda one: seconds(translate, middle, *one))
-    return seconds(translate, lines, *settings), [translations[line] for line in lines], settings
-
-
 def _student(inputs: Inputs, text: Text, size: str, updates: int) -> Path:
     """It is trained until it writes sentences, so that both sides search as they would in use."""
     run, valid = inputs.kept / f"{size}-{text.name}", {"corpus": list(text.files), "limit": 8}
@@ -86,20 +53,21 @@ def _student(inputs: Inputs, text: Text, size: str, updates: int) -> Path:
 
 def _beside_generate(inputs: Inputs, name: str, size: str, updates: int, count: int, few: int = 0):
     run, lines = _student(inputs, inputs.text(name), size, updates), _sources(inputs.text(name), count)
+    torch.save(as_transformers(run, size), saved := inputs.scratch / "student.pt")
     printed = []
 
     def ours(chosen: list[str], *options: str) -> None:
         printed[:] = command("nmt", "translate", run, *options, input="\n".join(chosen).encode()).decode().splitlines()
 
     rounded, taken = seconds(ours, lines, "--int8"), seconds(ours, lines)
-    theirs, translations, settings = apart(generate, run, size, lines)
+    theirs, translations, settings = apart(generate, run, saved, lines)
     alike = sum(own == other for own, other in zip(printed, translations, strict=True)) / count
     work = f"`nmt translate`, `{size}`, {count:,} {name} ({len(' '.join(printed).split()) / count:.0f} words out)"
     against = f"{GENERATE}, {str(settings[0]).removeprefix('torch.')} ({alike:.0%} alike)"
     yield times(work, taken, against, theirs)
     yield times("The same with `--int8`", rounded, "the same", theirs)
     if few:
-        taken, theirs = seconds(ours, lines[:few]), seconds(apart, generate, run, size, lines[:few], settings)
+        taken, theirs = seconds(ours, lines[:few]), seconds(apart, generate, run, saved, lines[:few], settings)
         yield times(f"`nmt translate`, `{size}`, {few} {name}, start to exit", taken, GENERATE, theirs)
 
 

@@ -7,7 +7,7 @@
 set -euo pipefail
 data=$1 source=$2 target=$3 pairs=$4 teacher=${5:-HuggingFaceTB/SmolLM2-360M-Instruct} out=${6:-work/$2-$3}
 corpus=("$data/train.$source" "$data/train.$target" --source-lang "$source" --target-lang "$target" --teacher "$teacher")
-student=(nmt train "$(dirname "$0")/defaults.yaml" "valid=[$data/valid.$source, $data/valid.$target]"
+student=(nmt train "valid=[$data/valid.$source, $data/valid.$target]"
   "test=[$data/test.$source, $data/test.$target]")
 
 teacher probe "${corpus[@]}" --prompt concise

@@ -6,32 +6,28 @@ import torch
 from torch import Tensor
 
 from cache_tools.arrays import slices
-from cache_tools.compute.products import FrozenLinear, padded_rows, wide_linear
+from cache_tools.compute.products import FrozenLinear, padded_rows
 
 _GPU_ROWS = 1024
 _CPU_PRODUCT_ROWS = 256
 _CPU_ROWS_A_THREAD = 32  # few enough that their logits stay in the processor's cache
 _RUNNERS_UP = 16  # which rounding may have put behind a token that they beat
+_UNROUNDED_AT_ONCE = 48
 _GROUP = 32
 
 
 class Head:
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.weight, self.bias = weight, bias  # [vocabulary, width], [vocabulary]
-        self._on_cpu = FrozenLinear(weight, bias) if weight.is_cpu else None
+        self._product = FrozenLinear(weight, bias, wide=True)
 
     def logits(self, hidden: Tensor, exact: int = 32) -> Iterator[tuple[slice, Tensor]]:
         """Rows of `hidden`, and their float32 logits. All but the `exact` largest may be rounded as the weights are."""
-        hidden = hidden.to(self.weight.device)
-        if self._on_cpu is None:
-            for rows in slices(0, len(hidden), _GPU_ROWS):
-                logits = wide_linear(hidden[rows].to(self.weight), self.weight)
-                yield rows, logits if self.bias is None else logits.add_(self.bias)
-            return
-        step = min(_CPU_ROWS_A_THREAD * torch.get_num_threads(), _CPU_PRODUCT_ROWS)
-        for many in slices(0, len(hidden), _CPU_PRODUCT_ROWS):
-            product = self._on_cpu(padded_rows(hidden[many]))
-            for rows in slices(many.start, many.stop, step):
+        hidden, on_gpu = hidden.to(self.weight.device), self.weight.is_cuda
+        at_once = _GPU_ROWS if on_gpu else _CPU_ROWS_A_THREAD * torch.get_num_threads()
+        for many in slices(0, len(hidden), _GPU_ROWS if on_gpu else _CPU_PRODUCT_ROWS):
+            product = self._product(padded_rows(hidden[many]))
+            for rows in slices(many.start, many.stop, at_once):
                 logits = product[rows.start - many.start : rows.stop - many.start].float()
                 if product.dtype != torch.float32:
                     self._unround(logits, hidden[rows], min(exact + _RUNNERS_UP, len(self.weight)))
@@ -39,9 +35,9 @@ class Head:
 
     def _unround(self, logits: Tensor, hidden: Tensor, count: int) -> None:
         """A CPU rounds a bfloat16 product to bfloat16, which moves the probability of a logit near 20 by 6%."""
-        _, ids = largest(logits, count)
-        exact = torch.embedding(self.weight, ids).float().mul_(hidden[:, None]).sum(dim=2)
-        logits.scatter_(1, ids, exact if self.bias is None else exact + self.bias[ids])
+        for ids in largest(logits, count)[1].split(_UNROUNDED_AT_ONCE, dim=1):
+            exact = torch.embedding(self.weight, ids).float().mul_(hidden[:, None]).sum(dim=2)
+            logits.scatter_(1, ids, exact if self.bias is None else exact + self.bias[ids])
 
 
 def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:

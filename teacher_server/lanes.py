@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
@@ -42,10 +42,10 @@ def in_lanes(work: Callable[[Share], T], shares: Sequence[Share]) -> list[T]:
     if len(shares) == 1:
         return [work(shares[0])]
     threads = torch.get_num_threads()
-    try:
-        return list(_pool(threads).map(work, shares))
-    finally:
-        torch.set_num_threads(threads)  # a lane's setting is also the default for threads that start later
+    under_way = [_pool(threads).submit(work, share) for share in shares]
+    wait(under_way)  # for all of them, even if one has run out of memory
+    torch.set_num_threads(threads)  # a lane's setting is also the default for threads that start later
+    return [lane.result() for lane in under_way]
 
 
 @cache

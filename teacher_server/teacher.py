@@ -5,8 +5,10 @@ from __future__ import annotations
 import gc
 import importlib.util
 import time
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from typing import TypeVar
 
 import torch
@@ -22,6 +24,7 @@ from teacher_server.options import EngineOptions, TeacherIdentity
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+_NEVER_BATCHED_ACROSS = (768, 2048)  # tokens
 
 
 class Teacher:
@@ -75,15 +78,11 @@ class Teacher:
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Iterator[tuple[int, Tensor]]:
         """Each example's index and [target positions, width] states, as they are computed."""
-        # Similar lengths go together, because attention pads to the longest where it has no variable-length kernel.
         lengths = [max(len(example.prompt) - len(prefix), 1) + len(example.target) for example in examples]
-        order = sorted(range(len(examples)), key=lengths.__getitem__)
-        most = self.run(lambda engine: engine.batch_tokens)
-        even = sum(lengths) // (sum(lengths) // most + 1) + max(lengths, default=0)  # so that the last is not a scrap
-        for run in runs_within([lengths[at] for at in order], min(most, even)):
-            batch = [examples[at] for at in order[run]]
+        for chosen in _batches(lengths, self.run(lambda engine: engine.batch_tokens)):
+            batch = [examples[at] for at in chosen]
             states = torch.cat(self.run_splitting(lambda engine, part: engine.hidden_states(part, prefix), batch))
-            yield from zip(order[run], states.split([len(example.target) for example in batch]), strict=True)
+            yield from zip(chosen, states.split([len(example.target) for example in batch]), strict=True)
 
     def all_hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         states = dict(self.hidden_states(examples, prefix))
@@ -99,6 +98,16 @@ class Teacher:
                 release_freed_memory()
 
         self._worker.submit(in_turn).result()
+
+
+def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
+    """Similar lengths go together, because attention pads to the longest where it has no variable-length kernel."""
+    by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+    for _, alike in groupby(by_length, lambda at: bisect(_NEVER_BATCHED_ACROSS, lengths[at])):
+        order = list(alike)
+        own = [lengths[at] for at in order]
+        even = sum(own) // (sum(own) // most_tokens + 1) + own[-1]  # so that the last batch is not a scrap
+        yield from (order[run] for run in runs_within(own, min(most_tokens, even)))
 
 
 def _load_engine(checkpoint: Checkpoint, options: EngineOptions) -> Engine:

@@ -10,9 +10,11 @@ from torch.nn.functional import scaled_dot_product_attention
 from cache_tools import UserError, open_cache
 from cache_tools.compute.attention import KEY_MULTIPLE, Attention, Packing
 from teacher_server.engines.int8 import Int8Linear, has_int8
+from teacher_server.engines.interface import Example
+from teacher_server.engines.torch_engine import TorchEngine
 from teacher_server.head import Head, largest
 from tests.support import precompute, run
-from tests.teachers import SMOL, small_teacher
+from tests.teachers import SMOL, Plain, small_teacher
 
 CPU = torch.device("cpu")
 needs_int8 = pytest.mark.skipif(not has_int8(CPU), reason="this CPU has no VNNI")
@@ -25,7 +27,7 @@ def test_packed_attention_equals_one_sequence_at_a_time(dtype, tolerance, causal
     own = np.array([1, 2, 3, 5, 5, 6, 9, 20, 21, 40, 129, 130, 270])
     whole = own + np.arange(len(own)) % 3 * 17
     query, key, value = (torch.randn(int(size.sum()), heads, 16) for size, heads in [(own, 4), (whole, 2), (whole, 2)])
-    attend = Attention(Packing.of(own, CPU), Packing.of(whole, CPU, KEY_MULTIPLE), causal)
+    attend = Attention(Packing.of(own, CPU), Packing.of(whole, CPU, KEY_MULTIPLE), causal, may_round_scores=True)
     packed = attend(query.to(dtype), key.to(dtype), value.to(dtype)).float()
     sequences = (
         part.split(size.tolist()) for part, size in [(packed, own), (query, own), (key, whole), (value, whole)]
@@ -35,6 +37,17 @@ def test_packed_attention_equals_one_sequence_at_a_time(dtype, tolerance, causal
         mask = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries if causal else keys)
         expected = scaled_dot_product_attention(*(part.transpose(0, 1) for part in parts), mask, enable_gqa=True)
         torch.testing.assert_close(found, expected.transpose(0, 1), atol=tolerance, rtol=0)
+
+
+@torch.no_grad()
+def test_large_keys_do_not_drown_their_scores_in_bfloat16(tmp_path):
+    model = Plain(small_teacher(tmp_path, family="qwen2")).model
+    for layer in model.model.layers:  # as in Qwen2: in the slowest of the rotary embedding's dimensions
+        layer.self_attn.k_proj.bias[7::16], layer.self_attn.q_proj.bias[7::16] = 64, 64
+        layer.self_attn.k_proj.weight[7::16], layer.self_attn.q_proj.weight[7::16] = 0, 0
+    example = Example([1], list(range(20, 50)))
+    expected = model.bfloat16().float().model(torch.tensor([example.inputs])).last_hidden_state[0]
+    assert (TorchEngine(model.bfloat16()).hidden_states([example], ()) - expected).abs().mean() < 0.05
 
 
 @pytest.mark.parametrize("columns", [100, 8192, 8191 + 32])

@@ -12,8 +12,10 @@ from cache_tools import console
 
 app = console.new_app("Train translation models from a logit cache, and use them.")
 
-ConfigArgument = Annotated[Path, typer.Argument(help="A YAML config.")]
-OverridesArgument = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as epochs=80.")]
+ConfigArgument = Annotated[
+    list[str],
+    typer.Argument(metavar="[CONFIG.yaml] [KEY=VALUE]...", help="Settings, such as cache=cache.zarr out=run."),
+]
 RunArgument = Annotated[Path, typer.Argument(help="A finished run, or a folder that nmt export wrote.")]
 BeamOption = Annotated[int | None, typer.Option(min=1, max=100, help="[default: the run's]")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
@@ -30,13 +32,13 @@ _LINES_AT_ONCE = 2048
 
 
 @app.command()
-def train(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
+def train(config: ConfigArgument) -> None:
     """Train a student or mBART. Run it again to resume, or with more epochs to go on."""
     from trainer.config import TrainConfig
-    from trainer.config_file import load_config
+    from trainer.config_file import file_and_overrides, load_config
     from trainer.early_checks import check_early
 
-    check_early(settings := load_config(TrainConfig, config, overrides or ()))
+    check_early(settings := load_config(TrainConfig, *file_and_overrides(config)))
 
     from trainer.train import train
 
@@ -44,13 +46,13 @@ def train(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
 
 
 @app.command()
-def pivot(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
+def pivot(config: ConfigArgument) -> None:
     """Fine-tune mBART on A→English and English→B, then on A→B. Run it again to resume."""
     from trainer.config import PivotConfig
-    from trainer.config_file import load_config
+    from trainer.config_file import file_and_overrides, load_config
     from trainer.early_checks import check_early
 
-    check_early(settings := load_config(PivotConfig, config, overrides or ()))
+    check_early(settings := load_config(PivotConfig, *file_and_overrides(config)))
 
     from trainer.pivot import pivot
 
@@ -59,13 +61,13 @@ def pivot(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
 
 
 @app.command()
-def train_lm(config: ConfigArgument, overrides: OverridesArgument = None) -> None:
+def train_lm(config: ConfigArgument) -> None:
     """Train a language model on monolingual text, to serve as a teacher with the target-only prompt."""
     from trainer.config import LanguageModelConfig
-    from trainer.config_file import load_config
+    from trainer.config_file import file_and_overrides, load_config
     from trainer.early_checks import check_early
 
-    check_early(settings := load_config(LanguageModelConfig, config, overrides or ()))
+    check_early(settings := load_config(LanguageModelConfig, *file_and_overrides(config)))
 
     from trainer import ranks
     from trainer.train_lm import train_language_model
@@ -78,11 +80,12 @@ def train_lm(config: ConfigArgument, overrides: OverridesArgument = None) -> Non
 
 
 @app.command()
-def sweep(config: ConfigArgument, overrides: OverridesArgument = None, style: StyleOption = "text") -> None:
+def sweep(config: ConfigArgument, style: StyleOption = "text") -> None:
     """Train every combination of the values under the config's sweep key, and draw a heat map. It resumes."""
     from trainer.comparing.sweep import Sweep
+    from trainer.config_file import file_and_overrides
 
-    grid = Sweep.load(config, overrides or ())
+    grid = Sweep.load(*file_and_overrides(config))
 
     from trainer.comparing.run_sweep import run_sweep
     from trainer.comparing.table import render

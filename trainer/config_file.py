@@ -16,12 +16,17 @@ Config = TypeVar("Config", bound=StoredRun)
 _SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}
 
 
-def load_config(kind: type[Config], path: Path, overrides: Sequence[str] = ()) -> Config:
+def file_and_overrides(words: Sequence[str]) -> tuple[Path | None, Sequence[str]]:
+    """A command line's config file, which may be left out, and the key=value words after it."""
+    return (None, words) if "=" in words[0] and not os.path.isfile(words[0]) else (Path(words[0]), words[1:])
+
+
+def load_config(kind: type[Config], path: Path | None, overrides: Sequence[str] = ()) -> Config:
     return checked_config(kind, read_settings(path, overrides), path)
 
 
-def read_settings(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
-    settings = _parse(path.read_bytes(), str(path)) or {}
+def read_settings(path: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
+    settings = (_parse(path.read_bytes(), str(path)) if path else None) or {}
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a config. Expected lines of `key: value`.")
     for override in overrides:
@@ -45,11 +50,12 @@ def set_key(settings: dict[str, Any], dotted: str, value: Any) -> None:
     settings[key] = value
 
 
-def checked_config(kind: type[Config], settings: Mapping[str, Any], path: Path) -> Config:
+def checked_config(kind: type[Config], settings: Mapping[str, Any], path: Path | None) -> Config:
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
-        raise UserError(f"{path}: {'; '.join(_explain(kind, problem) for problem in error.errors())}.") from None
+        problems = "; ".join(_explain(kind, problem) for problem in error.errors())
+        raise UserError(f"{path or 'the settings'}: {problems}.") from None
 
 
 def _parse(text: str | bytes, name: str) -> Any:

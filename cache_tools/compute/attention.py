@@ -65,8 +65,8 @@ class Packing:
 class Attention:
     """Which keys each query sees, worked out once for all layers. Causal queries end their keys' sequence."""
 
-    def __init__(self, queries: Packing, keys: Packing, causal: bool) -> None:
-        self._queries, self._keys, self._causal = queries, keys, causal
+    def __init__(self, queries: Packing, keys: Packing, causal: bool, may_round_scores: bool = False) -> None:
+        self._queries, self._keys, self._causal, self._may_round_scores = queries, keys, causal, may_round_scores
         self._masks: dict[torch.dtype, list[Tensor]] = {}
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -84,7 +84,8 @@ class Attention:
             query, key, value = query.float(), key.float(), value.float()
         if query.dtype not in self._masks:
             self._masks[query.dtype] = list(self._new_masks(query.dtype))
-        attend = _by_products if query.is_cpu and query.dtype == torch.bfloat16 else _by_fused_kernel
+        rounds = self._may_round_scores and query.is_cpu and query.dtype == torch.bfloat16
+        attend = _by_products if rounds else _by_fused_kernel
         with torch.autocast(query.device.type, enabled=False):
             parts = map(attend, queries.padded(query), keys.padded(key), keys.padded(value), self._masks[query.dtype])
             # Rows past the last sequence are padding, and stay so.
@@ -106,7 +107,7 @@ def _by_fused_kernel(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) ->
 
 
 def _by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-    """On a CPU, oneDNN's bfloat16 products make this twice as fast as the fused kernel."""
+    """On a CPU, oneDNN's bfloat16 products make this twice as fast as the fused kernel, but they round the scores."""
     (sequences, heads, length, width), key_heads = query.shape, key.shape[1]
     attended = query.new_empty(sequences, length, heads, width)
     for rows in slices(0, length, _QUERIES_AT_ONCE):

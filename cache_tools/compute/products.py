@@ -17,25 +17,30 @@ def padded_rows(rows: Tensor) -> Tensor:
     return functional.pad(rows, (0, 0) * (rows.ndim - 1) + (0, spare)) if spare else rows
 
 
-def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(rows: Tensor, weight: Tensor) -> Tensor:
     """[rows, width] x [outputs, width]"""
     if _PREFERS_ONEDNN and rows.is_cpu and rows.dtype == torch.float32 and rows.numel():
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
         return product
-    return functional.linear(rows, weight, bias)
+    return functional.linear(rows, weight)
 
 
 class FrozenLinear:
     """A linear map that never changes. On a CPU its weight is laid out for oneDNN once, and not in every product."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, wide: bool = False) -> None:
+        """Products have the weight's precision, or if `wide` that of `wide_linear`."""
+        self._is_wide = wide and weight.is_cuda
         self.dtype, self._bias = weight.dtype, None if bias is None else bias.to(weight.dtype)
         suits = {torch.float32: _PREFERS_ONEDNN, torch.bfloat16: has_bfloat16(weight.device)}.get(weight.dtype)
         is_for_onednn = weight.is_cpu and suits and weight.numel()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024) if is_for_onednn else weight
 
     def __call__(self, rows: Tensor) -> Tensor:
-        """[rows, width] of any precision -> [rows, outputs] in the weight's"""
+        """[rows, width] of any precision -> [rows, outputs]"""
+        if self._is_wide:
+            wide = wide_linear(rows.to(self.dtype), self._weight)
+            return wide if self._bias is None else wide.add_(self._bias)
         if not self._weight.is_mkldnn:
             return functional.linear(rows.to(self.dtype), self._weight, self._bias)
         product: Tensor = torch.ops.mkldnn._linear_pointwise(

@@ -2,7 +2,7 @@
 #
 # DATA holds train, valid and test (test_2016_flickr) as .de and .en, from data/task1/raw of github.com/multi30k/dataset.
 set -euo pipefail
-data=$1 out=${2:-work/multi30k} defaults=$(dirname "$0")/../defaults.yaml
+data=$1 out=${2:-work/multi30k}
 smol=HuggingFaceTB/SmolLM2
 languages=(--source-lang de --target-lang en)
 mkdir -p "$out"
@@ -12,7 +12,7 @@ cache() { # NAME TEACHER [OPTION ...]
 }
 
 student() { # NAME SEED [KEY=VALUE ...]
-  nmt train "$defaults" "valid=[$data/valid.de, $data/valid.en]" "test=[$data/test.de, $data/test.en]" \
+  nmt train "valid=[$data/valid.de, $data/valid.en]" "test=[$data/test.de, $data/test.en]" \
     "out=$out/$1/$2" "seed=$2" "${@:3}"
 }
 

@@ -9,7 +9,7 @@ for seed in 1 2 3; do
 done
 
 tail -n +4001 "$data/train.en" >"$out/other.en"
-nmt train-lm "$defaults" "text=$out/other.en" "valid=$data/valid.en" "target_tokenizer=$smol-360M-Instruct" epochs=10 \
+nmt train-lm "text=$out/other.en" "valid=$data/valid.en" "target_tokenizer=$smol-360M-Instruct" epochs=10 \
   "out=$out/lm"
 cache lm "$out/lm/model" --prompt target-only
 student LM-KD 1 "cache=$out/lm.zarr"

@@ -57,6 +57,8 @@ class PackedForward:
     def __init__(self, decoder: Any, new_linear: NewLinear) -> None:
         """It takes the layers out of transformers' `decoder` one by one, so that their weights are never held twice."""
         self._embed, self._rotary, self._norm = decoder.embed_tokens, decoder.rotary_emb, Norm(decoder.norm)
+        # Qwen2's biases make its keys so large that bfloat16 would round away the differences between their scores.
+        self._has_small_keys = decoder.layers[0].self_attn.k_proj.bias is None
         self._layers = [Layer(decoder.layers.pop(0), new_linear) for _ in range(len(decoder.layers))]
         self._device = decoder.device
         self._prefix: tuple[int, ...] = ()
@@ -96,7 +98,7 @@ class PackedForward:
         lengths = np.array([len(ids) for ids in own])
         edges = boundaries(lengths)
         keys = Packing.of(past.lengths + lengths, device, KEY_MULTIPLE)
-        attend = Attention(Packing.of(lengths, device), keys, causal=True)
+        attend = Attention(Packing.of(lengths, device), keys, causal=True, may_round_scores=self._has_small_keys)
         # Each sequence's keys: its share of the past's rows, then its own, which follow them.
         starts = np.stack([past.starts, (len(past.layers[0][0]) if past.layers else 0) + edges[:-1]], axis=1)
         key_rows = to_device(ranges(starts.ravel(), np.stack([past.lengths, lengths], axis=1).ravel()), device)

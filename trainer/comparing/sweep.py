@@ -38,12 +38,13 @@ class Sweep:
     points: list[Point]
 
     @classmethod
-    def load(cls, path: Path, overrides: Sequence[str]) -> Self:
+    def load(cls, path: Path | None, overrides: Sequence[str]) -> Self:
         """Every config is checked before any run starts."""
         settings = read_settings(path, overrides)
-        axes = _axes(settings.pop("sweep", None), path)
+        name = str(path or "the settings")
+        axes = _axes(settings.pop("sweep", None), name)
         if (count := prod(map(len, axes.values()))) > MAX_RUNS:
-            raise UserError(f"{path} sweeps {count:,} runs, which is over the limit of {MAX_RUNS:,}.")
+            raise UserError(f"{name}: {count:,} runs are over the limit of {MAX_RUNS:,}.")
         # A seed at a time, so that a sweep cut short has covered the whole grid.
         keys = sorted(axes, key=lambda key: key != "seed")
         points = []
@@ -58,19 +59,19 @@ class Sweep:
         return cls(points[0].config.out.parent, points)
 
 
-def _axes(section: Any, path: Path, prefix: str = "") -> dict[str, list[Any]]:
+def _axes(section: Any, name: str, prefix: str = "") -> dict[str, list[Any]]:
     if not section or not isinstance(section, dict):
         where = f"sweep.{prefix}".rstrip(".")
         example = "sweep: {distill.weight: [0.25, 0.5], seed: [1, 2]}"
-        raise UserError(f"{path}: {where} is {section!r}. Expected keys with lists of values, as in {example}.")
+        raise UserError(f"{name}: {where} is {section!r}. Expected keys with lists of values, as in {example}.")
     axes: dict[str, list[Any]] = {}
     for key, values in section.items():
         if key == "out":
-            raise UserError(f"{path}: out cannot be swept. Each run gets a folder under it.")
+            raise UserError(f"{name}: out cannot be swept. Each run gets a folder under it.")
         if isinstance(values, list) and values:
             axes[prefix + key] = list({_label(value): value for value in values}.values())
         else:
-            axes |= _axes(values, path, f"{prefix}{key}.")
+            axes |= _axes(values, name, f"{prefix}{key}.")
     return axes
 
 

@@ -62,7 +62,7 @@ class TeacherMap(ABC):
 
     def _load_tables(self, device: torch.device, dtype: torch.dtype) -> tuple[dict[str, Tensor], TailBasis[Tensor]]:
         tables = {name: torch.tensor(table, device=device) for name, table in self._tables.items()}
-        product = FrozenLinear(basis := tables.pop("basis").to(dtype))
+        product = FrozenLinear(basis := tables.pop("basis").to(dtype), wide=True)
         return tables, TailBasis(basis, tables["bias"], lambda codes: product(padded_rows(codes))[: len(codes)].float())
 
     def _use_columns(self, columns: Array) -> Array:

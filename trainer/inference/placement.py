@@ -13,7 +13,7 @@ from cache_tools.console import log
 from cache_tools.device_names import parse_device
 from cache_tools.errors import UserError
 
-_MOST_CORES = 16
+_MOST_BATCHES = 16
 
 
 def placement(device: str) -> dict[str, Any]:
@@ -25,8 +25,9 @@ def placement(device: str) -> dict[str, Any]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "")
     # A batch for each core is faster than all cores meeting after every small operation.
-    batches = max(1, int(asked)) if asked.isdecimal() else min(cores, _MOST_CORES)
-    return {"device": "cpu", "inter_threads": batches, "intra_threads": 1, "max_queued_batches": -1}
+    threads = max(1, int(asked)) if asked.isdecimal() else cores
+    batches = min(threads, _MOST_BATCHES)
+    return {"device": "cpu", "inter_threads": batches, "intra_threads": threads // batches}
 
 
 @cache

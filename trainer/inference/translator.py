@@ -77,7 +77,7 @@ class Translator:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        """It is slow to load, and a student needs it only once its search is under way."""
+        """It is slow to load, and a student needs it only once its searches are under way."""
         return TextTokenizer(self._tokenizer_definition).backend
 
     def translate(self, sentences: Sequence[str], beam: int | None = None) -> list[str]:
@@ -116,7 +116,7 @@ class Translator:
         return [*parts, tokens[start:]] if tokens else []
 
     def _search(self, sources: list[list[str]], count: int, beam: int) -> Any:
-        """Queues the batch, and returns at once."""
+        """Queues the batch, and waits only if the queue is full."""
         settings = self.settings
         # Far beyond any real translation, but it ends a model that repeats itself.
         longest = math.ceil(3 * settings.length_ratio * max(map(len, sources))) + 16
