@@ -1,5 +1,6 @@
 """Clocks, the machine's own speed, and a fresh process for each measurement. Importing this does not import torch."""
 
+import os
 import pickle
 import re
 import subprocess
@@ -60,3 +61,4 @@ if __name__ == "__main__":
     call = Path(sys.argv[1])
     called, given = pickle.loads(call.read_bytes())
     call.write_bytes(pickle.dumps(called(*given)))
+    os._exit(0)  # vLLM's threads sometimes abort the interpreter as it shuts down

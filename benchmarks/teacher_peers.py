@@ -73,7 +73,9 @@ def vllm_seconds(teacher: str, examples) -> float:
         prompt_logprobs=TOP_K, max_tokens=1, temperature=0, detokenize=False, flat_logprobs=True
     )
     prompts = [{"prompt_token_ids": example.prompt + example.target} for example in examples]
-    return min(seconds(lambda: llm.generate(prompts, parameters, use_tqdm=False)) for _ in range(2))
+    taken = min(seconds(lambda: llm.generate(prompts, parameters, use_tqdm=False)) for _ in range(2))
+    llm.llm_engine.engine_core.shutdown()
+    return taken
 
 
 def generate_seconds(teacher: str, prompts, stop_ids, most_tokens: int) -> float:
