@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal
 import typer
 
 from cache_tools import console
+from cache_tools.errors import UserError
 
 app = console.new_app("Train translation models from a logit cache, and use them.")
 
 ConfigArgument = Annotated[
     list[str],
-    typer.Argument(metavar="[CONFIG.yaml] [KEY=VALUE]...", help="Settings, such as cache=cache.zarr out=run."),
+    typer.Argument(metavar="SETTINGS", help="A YAML file, key=value words such as 'valid=[a.de, a.en]', or both."),
 ]
 RunArgument = Annotated[Path, typer.Argument(help="A finished run, or a folder that nmt export wrote.")]
 BeamOption = Annotated[int | None, typer.Option(min=1, max=100, help="[default: the run's]")]
@@ -139,7 +140,10 @@ def evaluate(
     from trainer.inference.scoring import describe
 
     evaluation = Evaluation(corpus, columns, tokenize, _comet_model(comet, comet_model), device)
-    is_file = run.exists() and not run.is_dir()
+    if not run.exists():
+        raise UserError(f"{run} does not exist. Expected a run, an export or a file of translations.")
+    if (is_file := not run.is_dir()) and (beam or int8):
+        raise UserError(f"{run} is a file of translations, so --beam and --int8 would have no effect.")
     scores = evaluation.of_file(run, source_lang, target_lang) if is_file else evaluation.of_model(run, beam, int8)
     print(json.dumps(scores, indent=2) if as_json else describe(scores))
 

@@ -25,12 +25,19 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
+def spelled_out(data: Any) -> Any:
+    """A bare folder is a cache, and one or two bare files are a corpus."""
+    if isinstance(data, str) and (Path(data).is_dir() or data.rstrip("/").endswith(".zarr")):
+        return {"cache": data}
+    return {"corpus": data} if isinstance(data, str | list) else data
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class Data(Section):
-    """One cache or corpus. A bare folder is a cache, and one or two bare files are a corpus."""
+    """One cache or corpus."""
 
     cache: Annotated[str, BeforeValidator(_as_text)] | None = None
     corpus: Files | None = None
@@ -45,9 +52,7 @@ class Data(Section):
     @model_validator(mode="before")
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
-        if isinstance(value, str) and (Path(value).is_dir() or value.rstrip("/").endswith(".zarr")):
-            return {"cache": value}
-        return {"corpus": value} if isinstance(value, str | list) else value
+        return spelled_out(value)
 
     @model_validator(mode="after")
     def check(self) -> Self:

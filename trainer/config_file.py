@@ -10,10 +10,11 @@ import yaml
 from pydantic import ValidationError
 
 from cache_tools.errors import UserError
-from trainer.config import Data, Distill, Stage1, StoredRun
+from trainer.config import Data, Distill, Stage1, StoredRun, spelled_out
 
 Config = TypeVar("Config", bound=StoredRun)
 _SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}
+_DATA_KEYS = ("corpus", "valid", "test", "to_pivot", "from_pivot", "direct")
 
 
 def file_and_overrides(words: Sequence[str]) -> tuple[Path | None, Sequence[str]]:
@@ -26,13 +27,18 @@ def load_config(kind: type[Config], path: Path | None, overrides: Sequence[str] 
 
 
 def read_settings(path: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
+    if path and (path.is_dir() or not path.exists()):
+        raise UserError(f"{path} is not a file. Expected a YAML config, or settings such as cache=cache.zarr out=run.")
     settings = (_parse(path.read_bytes(), str(path)) if path else None) or {}
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a config. Expected lines of `key: value`.")
-    for override in overrides:
+    # A key's parts come after the key itself, which would replace them.
+    for override in sorted(overrides, key=lambda override: override.partition("=")[0].count(".")):
         dotted, equals, value = override.partition("=")
         if not equals:
-            raise UserError(f"{override!r} is not an override. Expected key=value, such as distill.weight=1.")
+            raise UserError(
+                f"{override!r} is not an override. Expected key=value, such as epochs=9 or 'valid=[a.de, a.en]'."
+            )
         set_key(settings, dotted, _parse(value, override))
     return settings
 
@@ -43,6 +49,8 @@ def set_key(settings: dict[str, Any], dotted: str, value: Any) -> None:
         inner = settings.get(parent) or {}
         if parent == "cache" and isinstance(inner, str):
             inner = {"cache": inner}
+        elif parent in _DATA_KEYS:
+            inner = spelled_out(inner)
         if not isinstance(inner, dict):
             raise UserError(f"{dotted} cannot be set, because {parent} is not a mapping.")
         settings[parent] = inner

@@ -63,7 +63,9 @@ def _axes(section: Any, name: str, prefix: str = "") -> dict[str, list[Any]]:
     if not section or not isinstance(section, dict):
         where = f"sweep.{prefix}".rstrip(".")
         example = "sweep: {distill.weight: [0.25, 0.5], seed: [1, 2]}"
-        raise UserError(f"{name}: {where} is {section!r}. Expected keys with lists of values, as in {example}.")
+        raise UserError(
+            f"{name}: {where} is {section or 'missing'}. Expected keys with lists of values, as in {example}."
+        )
     axes: dict[str, list[Any]] = {}
     for key, values in section.items():
         if key == "out":
