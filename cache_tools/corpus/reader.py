@@ -4,13 +4,13 @@ import random
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from cache_tools.corpus.aligned import read_aligned
 from cache_tools.corpus.columns import Wanted
 from cache_tools.corpus.files import CorpusFile, read_lines
+from cache_tools.corpus.formats.aligned import read_aligned
+from cache_tools.corpus.formats.records import read_json, read_parquet
+from cache_tools.corpus.formats.tables import read_table
+from cache_tools.corpus.formats.tmx import read_tmx
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped
-from cache_tools.corpus.records import read_json, read_parquet
-from cache_tools.corpus.tables import read_table
-from cache_tools.corpus.tmx import read_tmx
 from cache_tools.errors import UserError
 from cache_tools.languages import standard_code
 
