@@ -5,6 +5,7 @@ python -m benchmarks.misalignment train.de train.en
 
 import random
 import tempfile
+from statistics import fmean, quantiles
 
 import typer
 
@@ -32,8 +33,15 @@ def main(
         request = CacheRequest(source_lang, target_lang, tail_rank=0)
         list(Precompute(model, Corpus(pairs, "shuffled"), request, folder).run())
         worst = CacheReport.of(open_cache(folder), len(pairs) // 10).least_likely
-    caught = len({row["line"] for row in worst} & {pairs[at].line for at in shuffled})
+    lines = {pairs[at].line for at in shuffled}
+    others = [len(row["target"].split()) for row in worst if row["line"] not in lines]
+    caught, words = len(worst) - len(others), [len(pair.target.split()) for pair in pairs]
     print(f"{caught} of {len(shuffled)} shuffled pairs ({caught / len(shuffled):.1%}) are in the worst {len(worst)}")
+    short = max(2, quantiles(words, n=5)[0])  # captions have no targets of one or two words
+    there, overall = (fmean(count <= short for count in counts) for counts in (others, words))
+    print(
+        f"Targets of up to {short:g} words: {there:.1%} of the others there, {overall:.1%} of all ({there / overall:.2f}×)"
+    )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from teacher_server.engines.int8 import has_int8
 from teacher_server.engines.interface import Example
 from teacher_server.options import CacheRequest, EngineOptions, open_teacher
 from teacher_server.precompute import Precompute
-from teacher_server.prompts import Prompter
+from teacher_server.prompts import Prompt, Prompter
 from teacher_server.shard_maker import ShardMaker
 from teacher_server.templates import Template
 from teacher_server.workers import ThisProcess
@@ -114,7 +114,7 @@ def _beside_peers(inputs: Inputs, large: int = 1000, small: int = 100):
     yield ours.share_row(work)
 
     options = ("--teacher", SMOL, "--sample", small, "--out", inputs.scratch / "small.zarr")
-    prompter = Prompter(Checkpoint(SMOL), Template.parse("concise"), *text.languages)
+    prompter = Prompter(Checkpoint(SMOL), Prompt(Template.parse("concise"), text.languages))
     examples = prompter.examples(list(text.sample(small)))
     whole = seconds(command, "precompute-logits", *text.as_arguments(), *options)
     peer = seconds(apart, teacher_peers.sorted_loop_seconds, SMOL, examples, settings)

@@ -13,9 +13,10 @@ from benchmarks.measuring import apart, command, seconds
 from benchmarks.student_peer import generate
 from benchmarks.table import times
 from benchmarks.training import train
+from cache_tools.corpus.pairs import Pair
 from teacher_server.checkpoint import Checkpoint
-from teacher_server.prompts import Prompter
-from teacher_server.templates import Template
+from teacher_server.prompts import Prompt, Prompter
+from teacher_server.templates import TRANSLATING_PROMPT, Template
 from trainer.models.student import SIZES, new_student
 from trainer.models.student_vocabulary import StudentVocabulary
 
@@ -73,12 +74,17 @@ def _beside_generate(inputs: Inputs, name: str, size: str, updates: int, count: 
 
 def _teacher_beside_generate(inputs: Inputs, count: int):
     text, checkpoint = inputs.text("captions"), Checkpoint(SMOL)
-    lines, prompter = _sources(text, count), Prompter(checkpoint, Template.parse("paper"), *text.languages)
+    lines, prompter = (
+        _sources(text, count),
+        Prompter(checkpoint, Prompt(Template.parse(TRANSLATING_PROMPT), text.languages)),
+    )
     words = ("teacher", "translate", "--teacher", SMOL, *text.as_arguments()[2:])
     ours = seconds(lambda: command(*words, input="\n".join(lines).encode()))
     line_ends = [token for token, spelled in enumerate(checkpoint.tokenizer.token_bytes) if b"\n" in spelled]
     limits = (prompter.stop_ids + line_ends, 32 + 3 * max(len(line.encode()) for line in lines))
-    theirs = seconds(apart, teacher_peers.generate_seconds, SMOL, prompter.prompts(lines), *limits)
+    theirs = seconds(
+        apart, teacher_peers.generate_seconds, SMOL, prompter.prompts([Pair(0, line, "") for line in lines]), *limits
+    )
     yield times(f"`teacher translate`, 135M, {count} captions, start to exit", ours, GENERATE, theirs)
 
 

@@ -101,7 +101,7 @@ def corpus(
         # Escaped, so that tools which end a line at U+2028 or U+0085 still see one pair a line.
         separators = {0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"}
         for pair in pairs:
-            print(json.dumps({"source": pair.source, "target": pair.target}, ensure_ascii=False).translate(separators))
+            print(json.dumps(pair.as_record(), ensure_ascii=False).translate(separators))
     else:
         from cache_tools.corpus.summary import describe_corpus
 

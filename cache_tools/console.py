@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from tqdm import tqdm
 
-from cache_tools.errors import UserError
+from cache_tools.errors import UserError, describe_error
 
 log = logging.getLogger("stillhouse")
 
@@ -67,7 +67,7 @@ def run_app(app: typer.Typer) -> None:
     try:
         app()
     except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {describe_error(error)}")
 
 
 def progress_bar(**options: Any) -> "tqdm[NoReturn]":

@@ -16,16 +16,20 @@ FOLDED, SPARED = 0, 1
 def fold_table(token_bytes: Sequence[bytes], size: int, closing: str, stop_ids: Collection[int], eos_id: int) -> Array:
     """[2, size]: where each token's probability goes as a rule (FOLDED), and where the closing is text (SPARED)."""
     spelled = [*token_bytes[:size], *[b""] * (size - len(token_bytes))]
-    return np.stack([_destinations(spelled, mark, stop_ids, eos_id) for mark in (closing, "")])
+    return np.stack([_destinations(spelled, mark, stop_ids, eos_id) for mark in (_mark(closing), b"")])
 
 
-def _destinations(token_bytes: Sequence[bytes], closing: str, stop_ids: Collection[int], eos_id: int) -> Array:
+def _mark(closing: str) -> bytes:
+    """A space closes nothing, though a cache of format 1 may hold one as its closing."""
+    return closing.lstrip(" ")[:1].encode()
+
+
+def _destinations(token_bytes: Sequence[bytes], mark: bytes, stop_ids: Collection[int], eos_id: int) -> Array:
     """For each token, the token that receives its probability: `."` goes to `.`, and `"` or a stop to the end."""
     destinations = np.arange(len(token_bytes))
     destinations[list(stop_ids)] = eos_id
-    if not closing:
+    if not mark:
         return destinations
-    mark = closing[0].encode()
     ids = {spelled: token for token, spelled in enumerate(token_bytes) if spelled} | {b"": eos_id}
     for token, spelled in enumerate(token_bytes):
         stem, found, rest = spelled.partition(mark)
@@ -37,6 +41,6 @@ def _destinations(token_bytes: Sequence[bytes], closing: str, stop_ids: Collecti
 
 def spared_positions(token_bytes: Sequence[bytes], closing: str, target_ids: Sequence[int]) -> int:
     """How many leading positions keep the closing as text, because the sentence itself still has one to come."""
-    mark = closing[:1].encode()
+    mark = _mark(closing)
     own = [position for position, token in enumerate(target_ids) if mark in token_bytes[token]] if mark else []
     return own[-1] + 1 if own else 0

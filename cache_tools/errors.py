@@ -1,5 +1,6 @@
 """Errors that a user can act on. Commands print them as one message, with no traceback."""
 
+import errno
 from collections.abc import Mapping
 
 
@@ -15,8 +16,21 @@ class DamagedFileError(UserError):
         super().__init__(f"{self.finding}. {self.REMEDY}")
 
 
-def refuse_changes(folder: object, stored: Mapping[str, object], asked: Mapping[str, object], remedy: str) -> None:
+def describe_error(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        place = error.filename or "The output"
+        return f"{place} cannot be written: {error.strerror}. Make room there, and run the same command again."
+    return str(error)
+
+
+def refuse_changes(
+    folder: object,
+    stored: Mapping[str, object],
+    asked: Mapping[str, object],
+    remedy: str,
+    kind: type[UserError] = UserError,
+) -> None:
     """Refuse to continue work in `folder` under settings other than those it was started with."""
     changes = [f"{key} was {stored.get(key)!r}, now {now!r}" for key, now in asked.items() if stored.get(key) != now]
     if changes:
-        raise UserError(f"{folder} was made with other settings: {'; '.join(changes)}. {remedy}")
+        raise kind(f"{folder} was made with other settings: {'; '.join(changes)}. {remedy}")

@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from tokenizers import Tokenizer
 
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
+_NO_LEADING_SPACE = {"prepend_scheme": "never", "add_prefix_space": False}
 
 
 class TextTokenizer:
@@ -26,6 +28,23 @@ class TextTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.backend.decode(list(ids), skip_special_tokens=True))
 
+    @property
+    def adds_space(self) -> bool:
+        """Whether a text's first token starts with a space, as SentencePiece's does."""
+        return self.token_bytes[self.encode(["a"])[0][0]].startswith(b" ")
+
+    def with_leading_space(self, is_wanted: bool) -> "TextTokenizer":
+        """Returns a tokenizer with the same tokens, that puts a space before every text or before none."""
+        if self.adds_space == is_wanted:
+            return self
+        definition = json.loads(self.definition)
+        normalizers = [step for step in _steps(definition["normalizer"], "normalizers") if step["type"] != "Prepend"]
+        prepending = [{"type": "Prepend", "prepend": " "}] if is_wanted else []
+        definition["normalizer"] = {"type": "Sequence", "normalizers": prepending + normalizers}
+        for step in _steps(definition["pre_tokenizer"], "pretokenizers"):
+            step |= {key: off for key, off in _NO_LEADING_SPACE.items() if key in step}
+        return TextTokenizer(json.dumps(definition, ensure_ascii=False))
+
     @cached_property
     def names(self) -> list[str]:
         """Each id's entry in the vocabulary. Ids that the tokenizer skips have an empty one."""
@@ -34,11 +53,6 @@ class TextTokenizer:
         for name, token in vocabulary.items():
             names[token] = name
         return names
-
-    @cached_property
-    def control_ids(self) -> dict[str, int]:
-        added = self.backend.get_added_tokens_decoder()
-        return {entry.content: token for token, entry in added.items() if entry.special}
 
     @cached_property
     def token_bytes(self) -> list[bytes]:
@@ -57,6 +71,13 @@ class TextTokenizer:
         if token >= len(self.names):
             return f"<unused {token}>"
         return self.token_bytes[token].decode(errors="backslashreplace") or self.names[token]
+
+
+def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    """Returns the steps of a normalizer or a pre-tokenizer, which may be a sequence of them."""
+    if stage and stage["type"] == "Sequence":
+        return [step for inner in stage[key] for step in _steps(inner, key)]
+    return [stage] if stage else []
 
 
 def _byte_level_alphabet() -> dict[int, int]:

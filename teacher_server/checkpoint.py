@@ -1,8 +1,7 @@
 """All that is known about a teacher without loading its weights."""
 
 import json
-from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import xxhash
@@ -11,11 +10,11 @@ from huggingface_hub import metadata_load
 from cache_tools.errors import UserError
 from cache_tools.hub import load_description, model_folder
 from cache_tools.tokens import TextTokenizer
+from teacher_server.chat import ChatFormat
 
 MAX_CONTEXT = 16384  # vLLM reserves memory for the longest sequence, and Llama 3.2 allows 131,072
 _WEIGHT_FILES = ("*.safetensors",)
-# Llama's chat template would otherwise put today's date in the prompt, and a resumed cache would differ.
-_PINNED_DATE = datetime(2024, 7, 26)
+_DIGESTED_ENDINGS = (".safetensors", ".json", ".jinja", ".model")
 
 
 class Checkpoint:
@@ -23,6 +22,7 @@ class Checkpoint:
         self.folder = model_folder(name, revision)
         self._is_local = Path(name).is_dir()
         self.name = str(self.folder) if self._is_local else name
+        self._stamps = self._file_stamps()
 
         from transformers import AutoConfig, AutoTokenizer
 
@@ -36,20 +36,39 @@ class Checkpoint:
         self.width: int = text_config.hidden_size
         self.vocabulary_size: int = text_config.vocab_size
         self.context: int = min(getattr(text_config, "max_position_embeddings", MAX_CONTEXT), MAX_CONTEXT)
-        self.eos_token: str = self._tokenizer.eos_token
-        self.start_token: str = self._tokenizer.bos_token or self.eos_token
+        self.eos_id: int = self._tokenizer.eos_token_id
+        self.start_token: str = self._tokenizer.bos_token or self._tokenizer.eos_token
+        self.start_id: int = self._tokenizer.convert_tokens_to_ids(self.start_token)
+        self.chat = ChatFormat(self._tokenizer, self.name)
+        self.tokenizer_with_leading_space = cache(self.tokenizer.with_leading_space)
 
     @cached_property
     def revision(self) -> str:
         """The commit of a hub model, or a digest of a folder's weights, configs and tokenizer."""
-        if not self._is_local:
-            return self.folder.name
+        return self._digest() if self._is_local else self.folder.name
+
+    def require_unchanged(self) -> None:
+        """Refuses a folder whose files are no longer the ones that `revision` stands for."""
+        if (stamps := self._file_stamps()) != self._stamps:
+            if "revision" not in vars(self) or self._digest() != self.revision:
+                raise UserError(
+                    f"The files in {self.name} have changed since this teacher was opened. Restore them, or start "
+                    "again to use the new ones."
+                )
+            self._stamps = stamps
+
+    def _digested_files(self) -> list[Path]:
+        return sorted(path for path in self.folder.glob("*") if self._is_local and path.suffix in _DIGESTED_ENDINGS)
+
+    def _file_stamps(self) -> list[tuple[Path, int, int]]:
+        return [(path, path.stat().st_size, path.stat().st_ctime_ns) for path in self._digested_files()]
+
+    def _digest(self) -> str:
         digest = xxhash.xxh3_128()
-        for path in sorted(self.folder.iterdir()):
-            if path.suffix in (".safetensors", ".json", ".jinja", ".model"):
-                with path.open("rb") as file:
-                    while data := file.read(1 << 20):
-                        digest.update(data)
+        for path in self._digested_files():
+            with path.open("rb") as file:
+                while data := file.read(1 << 20):
+                    digest.update(data)
         return digest.hexdigest()
 
     @cached_property
@@ -66,19 +85,6 @@ class Checkpoint:
         for ids in (generation.get("eos_token_id"), getattr(self.config, "eos_token_id", None)):
             stops.update(ids if isinstance(ids, list) else [ids])
         return {stop for stop in stops if stop is not None and stop < len(self.tokenizer.names)}
-
-    @property
-    def has_chat_template(self) -> bool:
-        return self._tokenizer.chat_template is not None
-
-    def render_chat(self, messages: list[dict[str, str]]) -> str:
-        if not self.has_chat_template:
-            raise UserError(
-                f"{self.name} has no chat template, which this prompt needs. Use an instruction-tuned teacher, "
-                "--prompt target-only, or a plain template file."
-            )
-        today = {"date_string": "26 Jul 2024", "strftime_now": _PINNED_DATE.strftime}
-        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **today))
 
     def weights_folder(self) -> Path:
         folder = model_folder(self.name, None if self._is_local else self.revision, _WEIGHT_FILES)

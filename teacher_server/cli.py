@@ -12,6 +12,7 @@ from cache_tools import console, open_cache
 from cache_tools.errors import UserError
 from teacher_server import options
 from teacher_server.options import DEFAULT_TEACHER, CacheRequest, EngineOptions, open_teacher
+from teacher_server.templates import TRANSLATING_PROMPT
 
 app = console.new_app("Serve, try and check a teacher.")
 
@@ -65,11 +66,12 @@ def translate(
     out: Annotated[Path | None, typer.Option(help="Resumable. [default: standard output]")] = None,
     teacher: options.TeacherOption = DEFAULT_TEACHER,
     revision: options.RevisionOption = None,
-    prompt: options.PromptOption = "paper",
+    prompt: options.PromptOption = TRANSLATING_PROMPT,
     shots: options.ShotsOption = 0,
     examples: Annotated[
         list[str] | None, typer.Option(help="A corpus to take shots from; twice for two files.")
     ] = None,
+    columns: console.ColumnsOption = None,
     temperature: Annotated[float, typer.Option(min=0, max=10, help="0 is greedy; the paper samples at 1.")] = 0,
     engine: options.EngineOption = "auto",
     device: options.DeviceOption = "auto",
@@ -83,15 +85,15 @@ def translate(
     template = Template.parse(options.read_prompt(prompt))
     if bool(shots) != bool(examples):
         raise UserError("--shots and --examples go together.")
-    pool = read_corpus(examples, source_lang, target_lang) if examples else None
+    pool = read_corpus(examples, source_lang, target_lang, columns) if examples else None
     lines = read_sentences(text)
     with open_teacher(teacher, revision, EngineOptions(engine, device, dtype, tensor_parallel)) as model:
-        from teacher_server.prompts import Prompter, choose_shots
+        from teacher_server.prompts import Prompt, Prompter
+        from teacher_server.shots import choose_shots
         from teacher_server.translate_file import translate_lines
 
-        prompter = Prompter(
-            model.checkpoint, template, source_lang, target_lang, shots, choose_shots(pool, shots) if pool else ()
-        )
+        shot_pool = tuple(choose_shots(pool, shots)) if pool else ()
+        prompter = Prompter(model.checkpoint, Prompt(template, (source_lang, target_lang), shots, shot_pool))
         translate_lines(model, prompter, lines, out, temperature)
 
 
@@ -124,7 +126,7 @@ def probe(
         from teacher_server.probe import probe_prompt
         from teacher_server.probe_report import describe, verdict
 
-        chosen = chosen or (["concise", "paper"] if model.checkpoint.has_chat_template else [])
+        chosen = chosen or (["concise", "paper"] if model.checkpoint.chat.template else [])
         reports = [
             probe_prompt(model, pairs, CacheRequest(source_lang, target_lang, prompt, shots, top_k, 2.0, rank), sample)
             for prompt in dict.fromkeys([*chosen, "target-only"])
@@ -159,17 +161,8 @@ def audit(
     engine_options = EngineOptions(engine, device, dtype, tensor_parallel)
     with open_teacher(teacher or settings.teacher, settings.revision, engine_options) as model:
         result = audit_cache(opened, model, pairs, temperature)
-    if as_json:
-        print(json.dumps(asdict(result), indent=2))
-        return
-    fitted = "not fitted" if result.unseen_by_basis else "fitted"
-    print(
-        f"{result.positions:,} positions of {result.pairs} pairs that the basis was {fitted} on, at τ={temperature:g}\n"
-        f"total variation   {result.total_variation:.4f} (worst position {result.total_variation_max:.4f})\n"
-        f"  without a tail  {result.top_k_only_total_variation:.4f}\n"
-        f"KL                {result.kl:.4f} nats\n"
-        f"same first token  {result.top_1_agreement:.1%}"
-    )
+    print(json.dumps(asdict(result), indent=2) if as_json else result.describe())
+    result.require_match()
 
 
 def main() -> None:

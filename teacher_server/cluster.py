@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
@@ -14,10 +14,10 @@ from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, Ray
 
 from cache_tools.cache.manifest import Settings
 from cache_tools.console import log
-from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.options import EngineOptions
+from teacher_server.prompts import Prompt
 from teacher_server.shard_maker import ShardMaker, Steps
 from teacher_server.teacher import Teacher
 from teacher_server.workers import Piece
@@ -27,13 +27,13 @@ _WAITING_NOTICE_SECONDS = 60
 
 
 class _Worker:
-    def load(self, settings: Settings, shots: Sequence[Pair], options: EngineOptions, cores: int | None) -> None:
+    def load(self, settings: Settings, prompt: Prompt, options: EngineOptions, cores: int | None) -> None:
         if cores:
             torch.set_num_threads(cores)
         checkpoint = Checkpoint(settings.teacher, settings.revision)
         if checkpoint.revision != settings.revision:
             raise UserError(f"{settings.teacher} holds other files on a worker. Copy the same folder to every node.")
-        self._maker = ShardMaker(Teacher(checkpoint, options), settings, shots)
+        self._maker = ShardMaker(Teacher(checkpoint, options), settings, prompt)
         self._maker.teacher.load()
 
     def do(self, work: Callable[..., Steps[Any]], *arguments: Any) -> tuple[int, Any]:
@@ -103,7 +103,7 @@ class Cluster:
         """Ray starts it as soon as a node has room, which may be one that has yet to join."""
         worker: Any = ray.remote(_Worker).options(**self._resources, scheduling_strategy="SPREAD").remote()
         cores = None if self._resources["num_gpus"] else self._resources["num_cpus"]
-        call = worker.load.remote(self._maker.settings, self._maker.shot_pool, self._options, cores)
+        call = worker.load.remote(self._maker.settings, self._maker.prompter.prompt, self._options, cores)
         self._calls[call] = worker, None
 
     def _next_event(self, lost: deque[Piece]) -> tuple[Piece, tuple[int, Any]] | None:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cache_tools.cache.manifest import Settings
-from cache_tools.console import log
 from cache_tools.device_names import parse_device
 from cache_tools.errors import UserError
 from teacher_server.templates import BUILT_IN, Template
@@ -35,7 +34,7 @@ DtypeOption = Annotated[
 ]
 TensorParallelOption = Annotated[int, typer.Option(min=1, help="GPUs to split the teacher over, with vLLM.")]
 TokenFileOption = Annotated[Path | None, typer.Option(help="The service's bearer token. Or set STILLHOUSE_TOKEN.")]
-PromptOption = Annotated[str, typer.Option(help="concise, paper, target-only, or a template file.")]
+PromptOption = Annotated[str, typer.Option(help="concise, paper, labelled, plain, target-only, or a template file.")]
 ShotsOption = Annotated[int, typer.Option(min=0, max=MAX_SHOTS, help="Example pairs to put in the prompt.")]
 TopKOption = Annotated[int, typer.Option(min=1, max=MAX_TOP_K, help="Tokens stored exactly at each position.")]
 TemperatureOption = Annotated[float, typer.Option(help="The temperature that the cache is most exact at.")]
@@ -132,6 +131,4 @@ def read_prompt(prompt: str) -> str:
         text = Path(prompt).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise UserError(f"--prompt {prompt} is not {', '.join(BUILT_IN)} or a UTF-8 file: {error}") from None
-    if " {target}" in text:
-        log.warning("%s has a space before {target}, which becomes a token of its own. A newline works better.", prompt)
     return Template.parse(text).text

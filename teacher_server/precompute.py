@@ -17,14 +17,17 @@ from cache_tools.cache.manifest import Manifest
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import shard_sizes
+from cache_tools.console import log
+from cache_tools.corpus.held_out import HeldOutSentences
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped, batched
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.errors import UserError, refuse_changes
 from teacher_server.basis import TAIL_ARRAYS
 from teacher_server.options import CacheRequest, cache_settings
 from teacher_server.progress import Progress
-from teacher_server.prompts import choose_shots
+from teacher_server.prompts import Prompt
 from teacher_server.shard_maker import BlockWork, ShardMaker
+from teacher_server.shots import choose_shots
 from teacher_server.teacher import Teacher
 from teacher_server.workers import Piece, ThisProcess, Workers
 
@@ -38,7 +41,11 @@ class Precompute:
         self._teacher, self._out = teacher, open_folder(out)
         self._settings = settings = cache_settings(teacher.identity, request, corpus.digest)
         self._ledger = writer.resume(self._out, settings)
-        self.maker = ShardMaker(teacher, settings, choose_shots(corpus, settings.shots))
+        if self._ledger:
+            prompt = Prompt.of_cache(self._ledger.manifest)
+        else:
+            prompt = Prompt.for_settings(settings, choose_shots(corpus, settings.shots))
+        self.maker = ShardMaker(teacher, settings, prompt)
         self._prompter = self.maker.prompter
         self.skipped = Skipped()
         lengths = array("I")
@@ -47,11 +54,9 @@ class Precompute:
             raise UserError(f"Every pair of {corpus.name} is too long. Skipped {self.skipped.describe(5)[0]}")
         self._plan = Plan.for_lengths(np.asarray(lengths))
         self._positions = int(self._plan.block_positions.sum())
-        if self._ledger:  # a newer Stillhouse or transformers could render or plan the same settings differently
-            stored, planned = asdict(self._ledger.manifest), asdict(self._manifest())
-            del planned["settings"], planned["licence"]
-            refuse_changes(out, stored, planned, "Continue it with the versions that began it, or use a new --out.")
-        self._fit_pairs = seeded_sample(len(lengths), -(-FIT_POSITIONS * len(lengths) // self._positions), "basis")
+        self._fit_pairs: list[int] = (
+            read_chunk(self._ledger.setup, "fit_pairs").tolist() if self._ledger else self._choose_fit_pairs()
+        )
         self._sampled = {block: list(pairs) for block, pairs in groupby(self._fit_pairs, self._plan.block_of)}
         self._drafts = Drafts(self._out, settings, teacher.checkpoint.width)
         self._done = self.shards_written = 0
@@ -61,8 +66,10 @@ class Precompute:
         """Yields often, and can be abandoned at any yield."""
         workers = workers or ThisProcess(self.maker)
         ledger = self._ledger or (yield from self._start(workers))
+        self._require_same_origins(ledger)
         # More than one round only if another run withdrew a record meanwhile.
         while missing := writer.withdraw_damaged(ledger):
+            self._require_same_plan(ledger)
             workers.start()
             self._count_stored(ledger, missing)
             yield self._progress()
@@ -84,6 +91,27 @@ class Precompute:
                     lengths.append(len(example.target))
                     yield pair
 
+    def _choose_fit_pairs(self) -> list[int]:
+        """A student's embeddings start from the basis, so it is not fitted on held-out pairs."""
+        held_out, count = HeldOutSentences(self._corpus), -(-FIT_POSITIONS * len(self._corpus) // self._positions)
+        sample = seeded_sample(len(self._corpus), count, "basis")
+        return [index for index in sample if self._corpus[index] not in held_out] or sample
+
+    def _require_same_plan(self, ledger: Ledger) -> None:
+        """A newer Stillhouse or transformers could render or plan the same settings differently."""
+        self._prompter.require_same_as(ledger.manifest, self._out)
+        planned = self._manifest().to_record()["manifest"]
+        compared = {key: planned[key] for key in ("eos_id", "pairs", "positions", "block_rows", "shard_blocks")}
+        remedy = "Continue it with the versions that began it, or use a new --out."
+        refuse_changes(self._out, asdict(ledger.manifest), compared, remedy)
+
+    def _require_same_origins(self, ledger: Ledger) -> None:
+        stored, found = ledger.manifest.synthetic_pairs, self._corpus.synthetic_pairs
+        if ledger.manifest.format_version > 1:
+            refuse_changes(self._out, {"synthetic_pairs": stored}, {"synthetic_pairs": found}, "Use a new --out.")
+        elif found:
+            log.warning("%s has format 1, which cannot say that pairs are synthetic. Set tagged: true.", self._out)
+
     def _start(self, workers: Workers) -> Generator[Progress, None, Ledger]:
         """Fit the basis, and commit it with the manifest and the plan."""
         workers.start()  # so that loading does not count against the rate
@@ -104,7 +132,7 @@ class Precompute:
         yield from self._follow(workers, pieces)
         sample, tail = np.concatenate([states.pop(block) for block in self._sampled]), dict[str, Array]()
         yield from self._follow(workers, [Piece(ShardMaker.fit, (sample,), tail.update)])
-        files = writer.encode_setup(self._plan, tail, self._teacher.checkpoint.tokenizer.definition, self._fit_pairs)
+        files = writer.encode_setup(self._plan, tail, self._prompter.target_tokenizer.definition, self._fit_pairs)
         return writer.commit_setup(self._out, self._manifest(), files)
 
     def _shard_piece(self, ledger: Ledger, shard: int, tail: object) -> Piece:
@@ -118,6 +146,8 @@ class Precompute:
         for block in self._plan.blocks_of(shard):
             indices, sampled = self._plan.pairs_of(block), self._sampled.get(block, [])
             pairs = [self._corpus[index] for index in indices]
+            if ledger.manifest.format_version == 1:  # it has no origins, and must not gain them for only some pairs
+                pairs = [pair._replace(origin="real") for pair in pairs]
             blocks.append(BlockWork(pairs, [index - indices.start for index in sampled], self._drafts.read(sampled)))
         return Piece(ShardMaker.shard, (tail, blocks, self._plan.block_rows), keep)
 
@@ -152,7 +182,7 @@ class Precompute:
             self._settings,
             licence=checkpoint.licence,
             rendered_prompt=prompter.rendered,
-            shot_pool=[[shot.source, shot.target] for shot in self.maker.shot_pool],
+            shot_pool=[[shot.source, shot.target] for shot in prompter.prompt.shot_pool],
             closing=prompter.closing,
             eos_id=prompter.eos_id,
             stop_ids=prompter.stop_ids,
@@ -162,4 +192,6 @@ class Precompute:
             block_rows=plan.block_rows,
             shard_blocks=plan.shard_blocks,
             shards=plan.shards,
+            language_names=prompter.prompt.language_names,
+            synthetic_pairs=self._corpus.synthetic_pairs,
         )

@@ -10,6 +10,7 @@ from sacrebleu.metrics.chrf import CHRF
 from torch import Tensor
 
 from cache_tools.cache import writer
+from cache_tools.corpus.held_out import with_real_references
 from cache_tools.corpus.pairs import Corpus, Pair
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.endings import fold_table, spared_positions
@@ -19,15 +20,16 @@ from teacher_server.compression import TailCoder, compress
 from teacher_server.engines.interface import Engine, Example
 from teacher_server.options import CacheRequest, cache_settings
 from teacher_server.probe_report import PromptReport
-from teacher_server.prompts import Prompter, choose_shots
+from teacher_server.prompts import Prompt, Prompter
+from teacher_server.shots import choose_shots
 from teacher_server.teacher import Teacher
 from teacher_server.translation import translate_sentences
 
 
 def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample_size: int) -> PromptReport:
     settings = cache_settings(teacher.identity, request, corpus.digest)
-    prompter = Prompter.for_cache(teacher.checkpoint, settings, choose_shots(corpus, request.shots))
-    sampled = [corpus[at] for at in seeded_sample(len(corpus), sample_size, "probe")]
+    prompter = Prompter(teacher.checkpoint, Prompt.for_settings(settings, choose_shots(corpus, request.shots)))
+    sampled = with_real_references((corpus[at] for at in seeded_sample(len(corpus), sample_size, "probe")), corpus.name)
     pairs = [
         pair for pair, example in zip(sampled, prompter.examples(sampled), strict=True) if not prompter.excess(example)
     ]
@@ -53,7 +55,7 @@ def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample
     nats, ranks = teacher.run(lambda engine: _gold_scores(engine, teacher, prompter, examples, hidden))
     scale = len(corpus) / len(pairs)
     return PromptReport(
-        prompter.template.name,
+        prompter.prompt.template.name,
         bits_per_byte=float(nats.sum()) / math.log(2) / sum(len(pair.target.encode()) for pair in pairs),
         gold_in_top_k=float((ranks < top_k).float().mean()),
         chrf=_own_chrf(teacher, prompter, pairs),
@@ -85,7 +87,7 @@ def _gold_scores(
 
 
 def _own_chrf(teacher: Teacher, prompter: Prompter, pairs: Sequence[Pair]) -> float | None:
-    if "{source}" not in prompter.template.text:
+    if "{source}" not in prompter.prompt.template.text:
         return None
     translations = translate_sentences(teacher, prompter, [pair.source for pair in pairs])
-    return float(CHRF().corpus_score([text or "" for text in translations], [[pair.target for pair in pairs]]).score)
+    return float(CHRF().corpus_score([one.text for one in translations], [[pair.target for pair in pairs]]).score)

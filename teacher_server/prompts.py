@@ -1,22 +1,28 @@
-"""From sentence pairs to the token sequences that the teacher reads."""
+"""From sentence pairs to the token sequences that the teacher reads.
+
+The ids up to a target are those of the model's own chat template with its generation prompt. The target's ids are those
+that the model would write there.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import langcodes
+
 from cache_tools.arrays import common_length
-from cache_tools.cache.manifest import Settings
-from cache_tools.corpus.pairs import Corpus, Pair
-from cache_tools.corpus.reader import seeded_sample
+from cache_tools.cache.manifest import Manifest, Settings
+from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 from cache_tools.languages import english_name
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.interface import Example
+from teacher_server.shots import shots_for
 from teacher_server.templates import Template, fill
 
 MAX_TARGET_TOKENS = 4096
-# Sentences go in only after the text has been cut at its control tokens. Until then, these stand in for them.
+# Sentences go in only after the control tokens have been marked. Until then, these stand in for them.
 _STAND_IN = re.compile("\ufdd0(\\d+)\ufdd1")
 
 
@@ -24,76 +30,78 @@ def _stand_in(number: int) -> str:
     return f"\ufdd0{number}\ufdd1"
 
 
-def choose_shots(corpus: Corpus, count: int) -> list[Pair]:
-    """Pairs with distinct sentences: `count` shots, then up to two spares to replace a shot that a pair repeats."""
-    chosen: list[Pair] = []
-    seen: set[tuple[str, str]] = set()
-    candidates = seeded_sample(len(corpus), 20 * count, "shots")
-    for index in (candidates[at] for start in range(20) for at in range(start, len(candidates), 20)):
-        sentences = {("source", corpus[index].source), ("target", corpus[index].target)}
-        if len(chosen) < count + 2 and not sentences & seen:
-            chosen.append(corpus[index])
-            seen |= sentences
-    if count and len(chosen) <= count:
-        raise UserError(f"{count} shots need at least {count + 1} distinct pairs, and {corpus.name} has {len(chosen)}.")
-    return chosen
+@dataclass(frozen=True)
+class Prompt:
+    """All that decides what a teacher reads around a pair."""
+
+    template: Template
+    languages: tuple[str, str]  # codes, the source's first
+    shots: int = 0
+    shot_pool: tuple[Pair, ...] = ()  # the shots, then their spares
+    stored_names: tuple[str, ...] | None = None  # a cache keeps the names that it began with
+
+    @classmethod
+    def for_settings(cls, settings: Settings, shot_pool: Sequence[Pair], names: Sequence[str] = ()) -> Self:
+        languages = settings.source_lang, settings.target_lang
+        return cls(Template.parse(settings.prompt), languages, settings.shots, tuple(shot_pool), tuple(names) or None)
+
+    @classmethod
+    def of_cache(cls, manifest: Manifest) -> Self:
+        settings, shots = manifest.settings, [Pair(0, source, target) for source, target in manifest.shot_pool]
+        # Format 1 named a language's script, but not its region.
+        languages = map(langcodes.Language.get, (settings.source_lang, settings.target_lang))
+        names = manifest.language_names or [
+            one.display_name() if one.script else one.language_name() for one in languages
+        ]
+        return cls.for_settings(settings, shots, names)
+
+    @property
+    def language_names(self) -> list[str]:
+        return list(self.stored_names or map(english_name, self.languages))
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """A prompt up to its target. Each part is fixed ids, or the pieces of a text that the source joins."""
+    """A prompt up to its target, for one choice of shots."""
 
-    parts: list[list[int] | tuple[str, ...]]
-    text: str
+    fixed_ids: list[int]
+    around_source: list[str]  # the rest, as the marked text before, between and after the source's places
+    has_space_before_target: bool
     after_target: str
+    shown: str
 
 
 class Prompter:
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        template: Template,
-        source_lang: str,
-        target_lang: str,
-        shots: int = 0,
-        shot_pool: Sequence[Pair] = (),
-    ) -> None:
-        self.template = template
-        self._checkpoint, self._tokenizer = checkpoint, checkpoint.tokenizer
-        self._languages = {"source_lang": english_name(source_lang), "target_lang": english_name(target_lang)}
-        self._shots, self._shot_pool = shots, tuple(shot_pool)
-        controls = sorted(self._tokenizer.control_ids, key=len, reverse=True)
-        self._control = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")
+    def __init__(self, checkpoint: Checkpoint, prompt: Prompt) -> None:
+        self.prompt, self._checkpoint, self._chat = prompt, checkpoint, checkpoint.chat
         self._layouts: dict[tuple[Pair, ...], _Layout] = {}
-
-        usual = self._layout(self._shot_pool[:shots])
-        self.rendered = usual.text
-        self.closing, *rest = self._control.split(usual.after_target)
-        self.eos_id: int = self._tokenizer.control_ids[rest[0]] if rest else self._plain_end()
+        usual = self._layout(prompt.shot_pool)
+        self.rendered = usual.shown
+        closing, end = self._chat.first_control(usual.after_target)
+        self.closing = closing.lstrip(" ")
+        self.eos_id = checkpoint.eos_id if end is None else end
         self.stop_ids = sorted(checkpoint.stop_ids | {self.eos_id})
         # The start that every prompt has, whatever its source.
         one, other = self._encode(usual, ["A", "1"])
         self.prefix = tuple(one[: common_length(one, other)])
-
-    @classmethod
-    def for_cache(cls, checkpoint: Checkpoint, settings: Settings, shot_pool: Sequence[Pair]) -> Self:
-        template = Template.parse(settings.prompt)
-        return cls(checkpoint, template, settings.source_lang, settings.target_lang, settings.shots, shot_pool)
+        self.target_tokenizer = checkpoint.tokenizer_with_leading_space(self._target_starts_with_space(usual))
 
     def target_ids(self, pairs: Sequence[Pair]) -> list[list[int]]:
         """The target is tokenised alone, so that its ids are the student's and no merge crosses the seam."""
-        return [[*ids, self.eos_id] for ids in self._tokenizer.encode([pair.target for pair in pairs])]
+        return [[*ids, self.eos_id] for ids in self.target_tokenizer.encode([pair.target for pair in pairs])]
 
-    def prompts(self, sources: Sequence[str]) -> list[list[int]]:
-        return self._encode(self._layout(self._shot_pool[: self._shots]), sources)
+    def prompts(self, pairs: Sequence[Pair]) -> list[list[int]]:
+        """Returns each pair's ids up to its target. A spare replaces any shot that shares a sentence with the pair."""
+        pool = self.prompt.shot_pool
+        usual = self._layout(pool)
+        prompts = self._encode(usual, [pair.source for pair in pairs])
+        for at, pair in enumerate(pairs if pool else ()):
+            if (layout := self._layout(shots_for(pair, pool))) is not usual:
+                prompts[at] = self._encode(layout, [pair.source])[0]
+        return prompts
 
     def examples(self, pairs: Sequence[Pair]) -> list[Example]:
-        prompts = self.prompts([pair.source for pair in pairs])
-        for at, pair in enumerate(pairs if self._shots else ()):
-            others = [shot for shot in self._shot_pool if shot.source != pair.source and shot.target != pair.target]
-            if (shots := tuple(others[: self._shots])) != self._shot_pool[: self._shots]:
-                prompts[at] = self._encode(self._layout(shots), [pair.source])[0]
-        return list(map(Example, prompts, self.target_ids(pairs)))
+        return list(map(Example, self.prompts(pairs), self.target_ids(pairs)))
 
     def excess(self, example: Example) -> str | None:
         """The limit that an example is past, if any."""
@@ -103,49 +111,62 @@ class Prompter:
             return f"over the teacher's context of {self._checkpoint.context} tokens"
         return None
 
-    def _plain_end(self) -> int:
-        return int(self._tokenizer.backend.token_to_id(self._checkpoint.eos_token))
+    def require_same_as(self, manifest: Manifest, cache_name: object) -> None:
+        """Refuses a cache that an earlier release filled from other token ids than these."""
+        tokenizer = self._checkpoint.tokenizer
+        had_stray_spaces = tokenizer.adds_space or self.target_tokenizer is not tokenizer
+        if self.rendered != manifest.rendered_prompt or (manifest.format_version == 1 and had_stray_spaces):
+            raise UserError(
+                f"{cache_name} was made by a version of Stillhouse or transformers that prompted this teacher "
+                "differently. Use the versions that began it, or make it again in a new --out."
+            )
 
-    def _layout(self, shots: tuple[Pair, ...]) -> _Layout:
+    def _target_starts_with_space(self, layout: _Layout) -> bool:
+        """Besides a space in the template, SentencePiece adds one of its own in some places."""
+        if layout.has_space_before_target:
+            return True
+        before = "A".join(layout.around_source)
+        alone, joined = self._chat.encode([before, f"{before}a"])
+        following = joined[len(alone) :] if joined[: len(alone)] == alone else []
+        return bool(following) and self._checkpoint.tokenizer.token_bytes[following[0]].startswith(b" ")
+
+    def _layout(self, pool: Sequence[Pair]) -> _Layout:
+        shots = tuple(pool[: self.prompt.shots])
         if shots not in self._layouts:
-            sentences = [*(side for shot in shots for side in (shot.source, shot.target)), _stand_in(2 * len(shots))]
-            before, _, after = self._render(len(shots) + 1).partition(_stand_in(len(sentences)))
-            parts: list[list[int] | tuple[str, ...]] = []
-            for number, segment in enumerate(self._control.split(before)):
-                if number % 2:
-                    parts.append([self._tokenizer.control_ids[segment]])
-                    continue
-                pieces = tuple(self._with(sentences, piece) for piece in segment.split(sentences[-1]))
-                parts.append(pieces if len(pieces) > 1 else self._tokenizer.encode(pieces)[0])
-            text = self._with([*sentences[:-1], "{source}"], before) + "{target}" + after
-            self._layouts[shots] = _Layout(parts, text, after)
+            self._layouts[shots] = self._new_layout([side for shot in shots for side in (shot.source, shot.target)])
         return self._layouts[shots]
 
-    @staticmethod
-    def _with(sentences: Sequence[str], text: str) -> str:
-        return _STAND_IN.sub(lambda found: sentences[int(found[1])], text)
+    def _new_layout(self, sentences: Sequence[str]) -> _Layout:
+        def filled(text: str) -> str:
+            return _STAND_IN.sub(lambda found: [*sentences, "{source}"][int(found[1])], text)
 
-    def _render(self, exchanges: int) -> str:
-        if _STAND_IN.search(self.template.text):
-            raise UserError("The template holds the noncharacter U+FDD0, which is not text.")
-        request, reply = self.template.request, self.template.reply
-        slots = [
-            self._languages | {"source": _stand_in(2 * n), "target": _stand_in(2 * n + 1)} for n in range(exchanges)
-        ]
+        is_plain, source = self.prompt.template.request is None, _stand_in(len(sentences))
+        before, after = self._render(len(sentences) // 2 + 1)
+        # A space before the target is a part of the target's first token.
+        first, *others = map(filled, self._chat.marked(before.rstrip(" ")).split(source))
+        fixed_ids, first = self._chat.split_fixed_start(first)
+        start_ids, start = ([self._checkpoint.start_id], self._checkpoint.start_token) if is_plain else ([], "")
+        shown = start + filled(before) + "{target}" + after
+        return _Layout(start_ids + fixed_ids, [first, *others], before.endswith(" "), after, shown)
+
+    def _render(self, exchanges: int) -> tuple[str, str]:
+        """Returns the text before and after the last target, with stand-ins for all the sentences."""
+        request, reply = self.prompt.template.request, self.prompt.template.reply
+        names = dict(zip(("source_lang", "target_lang"), self.prompt.language_names, strict=True))
+        slots = [names | {"source": _stand_in(2 * n), "target": _stand_in(2 * n + 1)} for n in range(exchanges)]
+        target = slots[-1]["target"]
         if request is None:
-            return self._checkpoint.start_token + "".join(fill(reply, values) + "\n" for values in slots)
+            before, _, after = "".join(fill(reply, values) + "\n" for values in slots).partition(target)
+            return before, after
         turns = [("user", request), ("assistant", reply)]
-        return self._checkpoint.render_chat(
-            [{"role": role, "content": fill(text, values)} for values in slots for role, text in turns]
-        )
+        messages = [{"role": role, "content": fill(text, values)} for values in slots for role, text in turns]
+        before, _, after = self._chat.render(messages).partition(target)
+        opening = self._chat.render(messages[:-1])
+        if before.startswith(opening):
+            return before, after
+        # Some templates write a finished turn in another way than they open a new one.
+        return opening + messages[-1]["content"].partition(target)[0].lstrip(), after
 
     def _encode(self, layout: _Layout, sources: Sequence[str]) -> list[list[int]]:
-        prompts: list[list[int]] = [[] for _ in sources]
-        for part in layout.parts:
-            if isinstance(part, tuple):
-                encoded = self._tokenizer.encode([source.join(part) for source in sources])
-            else:
-                encoded = [part] * len(sources)
-            for prompt, ids in zip(prompts, encoded, strict=True):
-                prompt += ids
-        return prompts
+        encoded = self._chat.encode([source.join(layout.around_source) for source in sources])
+        return [layout.fixed_ids + ids for ids in encoded]

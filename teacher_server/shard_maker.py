@@ -16,7 +16,7 @@ from cache_tools.corpus.pairs import Pair
 from teacher_server.basis import fit_tail
 from teacher_server.compression import TailCoder, compress
 from teacher_server.engines.interface import Engine
-from teacher_server.prompts import Prompter
+from teacher_server.prompts import Prompt, Prompter
 from teacher_server.teacher import Teacher
 
 T = TypeVar("T")
@@ -31,9 +31,9 @@ class BlockWork:
 
 
 class ShardMaker:
-    def __init__(self, teacher: Teacher, settings: Settings, shot_pool: Sequence[Pair]) -> None:
-        self.teacher, self.settings, self.shot_pool = teacher, settings, shot_pool
-        self.prompter = Prompter.for_cache(teacher.checkpoint, settings, shot_pool)
+    def __init__(self, teacher: Teacher, settings: Settings, prompt: Prompt) -> None:
+        self.teacher, self.settings = teacher, settings
+        self.prompter = Prompter(teacher.checkpoint, prompt)
         self._coder: TailCoder | None = None
 
     def states(self, pairs: Sequence[Pair]) -> Steps[Array]:

@@ -8,6 +8,7 @@ import time
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import groupby
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ from cache_tools.arrays import runs_within
 from cache_tools.compute.device import release_freed_memory, reuse_freed_memory
 from cache_tools.console import log
 from cache_tools.errors import UserError
+from teacher_server.cancellation import stop_if_abandoned
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.interface import Engine, Example
 from teacher_server.options import EngineOptions, TeacherIdentity
@@ -52,8 +54,16 @@ class Teacher:
 
     def run(self, work: Callable[[Engine], T]) -> T:
         def in_turn() -> T:
+            stop_if_abandoned()
+            # Weights are mapped from their files, so even a loaded model changes if those are written over.
+            self.checkpoint.require_unchanged()
             if self._engine is None:
                 self._engine = _load_engine(self.checkpoint, self._options)
+                try:
+                    self.checkpoint.require_unchanged()
+                except UserError:
+                    self._close_engine()
+                    raise
                 gc.freeze()  # a full collection would walk all of torch and transformers, and stall every thread
             try:
                 with torch.no_grad():
@@ -61,7 +71,7 @@ class Teacher:
             finally:
                 self._last_used = time.monotonic()
 
-        return self._worker.submit(in_turn).result()
+        return self._worker.submit(copy_context().run, in_turn).result()
 
     def run_splitting(self, work: Callable[[Engine, Sequence[Item]], T], items: Sequence[Item]) -> list[T]:
         """The result for all the items, or for each part if they had to be split to fit the memory."""
@@ -90,14 +100,18 @@ class Teacher:
 
     def unload(self, if_idle_for: float = 0) -> None:
         def in_turn() -> None:
-            if self._engine and time.monotonic() - self._last_used >= if_idle_for:
-                self._engine.close()
-                self._engine = None
-                gc.unfreeze()
-                gc.collect()
-                release_freed_memory()
+            if time.monotonic() - self._last_used >= if_idle_for:
+                self._close_engine()
 
         self._worker.submit(in_turn).result()
+
+    def _close_engine(self) -> None:
+        if self._engine:
+            self._engine.close()
+            self._engine = None
+            gc.unfreeze()
+            gc.collect()
+            release_freed_memory()
 
 
 def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:

@@ -9,6 +9,7 @@ from cache_tools.errors import UserError
 
 MAX_TEMPLATE_CHARACTERS = 8192
 _REPLY_DIVIDER = "\n---\n"
+_DIVIDER_AS_TYPED = re.compile(r"\n[ \t]*---[ \t]*\n")
 _SLOT = re.compile(r"\{(\w+)\}")
 _SLOTS = ("source", "target", "source_lang", "target_lang")
 
@@ -20,8 +21,14 @@ BUILT_IN = {
         + _REPLY_DIVIDER
         + '\n\nThe translation of the sentence "{source}" from {source_lang} to {target_lang} is: \n\n"{target}"'
     ),
+    # The reply is begun for the teacher, which leaves it no room for an introduction or for quotes.
+    "labelled": "Translate from {source_lang} to {target_lang}.\n{source_lang}: {source}"
+    + _REPLY_DIVIDER
+    + "{target_lang}: {target}",
+    "plain": "{source_lang}: {source}\n{target_lang}: {target}",
     "target-only": "{target}",
 }
+TRANSLATING_PROMPT = "labelled"
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,10 @@ class Template:
     @classmethod
     def parse(cls, prompt: str) -> Self:
         """From a built-in prompt's name or a template's text."""
-        name, text = (prompt, BUILT_IN[prompt]) if prompt in BUILT_IN else ("custom", prompt.strip())
+        name = prompt if prompt in BUILT_IN else "custom"
+        text = BUILT_IN.get(prompt) or _DIVIDER_AS_TYPED.sub(_REPLY_DIVIDER, prompt.replace("\r\n", "\n")).strip()
+        if "\0" in text or "\ufdd0" in text:
+            raise UserError("The template holds a NUL or the noncharacter U+FDD0, which is not text.")
         if len(text) > MAX_TEMPLATE_CHARACTERS:
             raise UserError(f"The template is over the limit of {MAX_TEMPLATE_CHARACTERS} characters.")
         if unknown := [slot for slot in _SLOT.findall(text) if slot not in _SLOTS]:

@@ -11,7 +11,8 @@ from typing import IO, Any
 
 from cache_tools import durable
 from cache_tools.console import log, progress_bar
-from cache_tools.corpus.pairs import Corpus, batched
+from cache_tools.corpus.origin import record_beside
+from cache_tools.corpus.pairs import Corpus, Skipped, batched
 from cache_tools.errors import UserError, refuse_changes
 from teacher_server.prompts import Prompter
 from teacher_server.teacher import Teacher
@@ -30,25 +31,30 @@ def translate_lines(teacher: Teacher, prompter: Prompter, lines: Corpus, out: Pa
         if done >= len(lines):
             log.info("Nothing is left to translate")
             return
+        faults = Skipped()
         with progress_bar(desc="translating", total=len(lines), initial=done, unit=" lines") as bar:
             for batch in batched(islice(lines, done, None), teacher.run(lambda engine: engine.generation_batch)):
                 sources = [pair.source for pair in batch]
-                translations = translate_sentences(teacher, prompter, sources, temperature, seed=batch[0].line)
+                translations = translate_sentences(teacher, prompter, sources, temperature, batch[0].line)
                 for pair, translation in zip(batch, translations, strict=True):
-                    if translation is None:
-                        log.warning("Line %d is too long for the teacher, so its output line is empty", pair.line)
-                file.write("".join(f"{translation or ''}\n" for translation in translations).encode())
+                    if translation.fault:
+                        faults.add(translation.fault, pair.line)
+                file.write("".join(f"{translation.text}\n" for translation in translations).encode())
                 file.flush()
                 bar.update(len(batch))
+        for description in faults.describe(20):
+            log.warning("Left empty, for want of a usable reply: %s", description)
 
 
 @contextmanager
 def _output(out: Path | None, settings: Mapping[str, Any]) -> Iterator[tuple[IO[bytes], int]]:
     """Where to write, and how many whole lines are there already."""
     if out is None:
+        if redirected := _file_behind_stdout():
+            durable.write_json(record_beside(redirected), settings)
         yield sys.stdout.buffer, 0
         return
-    record = out.with_name(f"{out.name}.settings.json")
+    record = record_beside(out)
     if not out.exists() or not out.stat().st_size:
         durable.write_json(record, settings)
     elif not record.exists():
@@ -56,10 +62,19 @@ def _output(out: Path | None, settings: Mapping[str, Any]) -> Iterator[tuple[IO[
             f"{out} exists and teacher translate did not write it, so it was left alone. Choose another --out."
         )
     refuse_changes(out, json.loads(record.read_bytes()), settings, "Use the earlier settings, or a new --out.")
-    with out.open("a+b") as file:
+    with durable.naming(out), out.open("a+b") as file:
         durable.lock(file, f"Another process is writing {out}.")
         file.seek(0)
         whole = [len(line) for line in file if line.endswith(b"\n")]
         file.truncate(sum(whole))
         yield file, len(whole)
         os.fsync(file.fileno())
+
+
+def _file_behind_stdout() -> Path | None:
+    """Returns the file of `> FILE`, so that it can be marked as a teacher's writing too."""
+    try:
+        path = Path(f"/proc/self/fd/{sys.stdout.fileno()}").resolve()
+    except OSError:
+        return None
+    return path if path.is_file() and os.access(path.parent, os.W_OK) else None

@@ -1,6 +1,7 @@
 """The slow imports, for the fork server of test_kills.py."""
 
 # ruff: noqa: F401
+import py3langid
 import torch._dynamo
 import transformers.models.auto.tokenization_auto
 import zarr
@@ -9,3 +10,5 @@ import teacher_server.engines.torch_engine
 import teacher_server.precompute
 import tests.support
 import trainer.train
+
+py3langid.classify("It loads its model through a temporary file, which a test of a full disk would stop.")

@@ -2,9 +2,13 @@
 
 import contextlib
 import io
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from cache_tools import cli as cache_cli
 from teacher_server import cli as teacher_cli
@@ -59,3 +63,12 @@ def write_tsv(path, pairs):
 
 def tree(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def lacking(program):
+    """Ends a test that needs a program which is not installed. CI has to install them all."""
+    (pytest.fail if "CI" in os.environ else pytest.skip)(f"{program} is not installed")
+
+
+def json_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]

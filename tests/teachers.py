@@ -2,12 +2,17 @@
 
 import json
 import os
+import re
+import shutil
+import tempfile
+from functools import cache
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, LlamaTokenizer, PreTrainedTokenizerFast
 
 from tests.support import SAMPLE_PAIRS
 
@@ -54,14 +59,7 @@ def small_teacher(folder, chat=True, **settings):
 
 
 def llama3_teacher(folder, **settings):
-    """Llama 3's real tokenizer, from Meta's llama-models package."""
-    from llama_models.llama3.tokenizer import Tokenizer as MetaTokenizer
-    from transformers.convert_slow_tokenizer import TikTokenConverter
-
-    meta = MetaTokenizer.get_instance()
-    specials = sorted(meta.special_tokens, key=meta.special_tokens.get)
-    ranks = str(files("llama_models") / "llama3" / "tokenizer.model")
-    backend = TikTokenConverter(ranks, meta.pat_str, extra_special_tokens=specials).converted()
+    backend = Tokenizer.from_str(_real_tokenizer("byte-level"))
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<|begin_of_text|>", eos_token="<|eot_id|>")
     original = os.environ.get("LLAMA_TOKENIZER_CONFIG")
     tokenizer.chat_template = json.loads(Path(original).read_text())["chat_template"] if original else LLAMA_CHAT
@@ -70,6 +68,41 @@ def llama3_teacher(folder, **settings):
     rope["original_max_position_embeddings"] = 512
     stops = [128001, 128008, 128009]
     return save_random_model(folder, 128256, stops, tie_word_embeddings=True, rope_parameters=rope, **settings)
+
+
+def real_template(name):
+    """A model maker's chat template, from the copies that TRL ships."""
+    return (Path(find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja").read_text()
+
+
+@cache
+def _real_tokenizer(kind):
+    """Llama 3's, from Meta's llama-models package, or Mistral's SentencePiece one, from its mistral-common."""
+    if kind == "byte-level":
+        from llama_models.llama3.tokenizer import Tokenizer as MetaTokenizer
+        from transformers.convert_slow_tokenizer import TikTokenConverter
+
+        meta = MetaTokenizer.get_instance()
+        specials = sorted(meta.special_tokens, key=meta.special_tokens.get)
+        ranks = str(files("llama_models") / "llama3" / "tokenizer.model")
+        return TikTokenConverter(ranks, meta.pat_str, extra_special_tokens=specials).converted().to_str()
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(
+            Path(find_spec("mistral_common").origin).parent / "data" / "tokenizer.model.v1", f"{folder}/tokenizer.model"
+        )
+        return LlamaTokenizer.from_pretrained(folder).backend_tokenizer.to_str()
+
+
+def templated_teacher(folder, kind, template, rstrip=False, **settings):
+    """A real tokenizer with the template's control tokens added."""
+    backend = Tokenizer.from_str(_real_tokenizer(kind))
+    controls = sorted(set(re.findall(r"<\|\w+\|>|<\w+_of_turn>|</?s>", template)))
+    backend.add_special_tokens([AddedToken(name, rstrip=rstrip, normalized=False) for name in controls])
+    backend.add_tokens([AddedToken(name, normalized=False) for name in ("<think>", "</think>")])  # as Qwen3 has them
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>")
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    return save_random_model(folder, len(tokenizer), tokenizer.eos_token_id, **settings)
 
 
 class Plain:

@@ -141,7 +141,7 @@ def test_an_unfinished_cache_is_not_taken_for_whole(own_cache):
 def test_a_stop_before_the_basis_keeps_the_teachers_work(teacher, cache, tmp_path):
     corpus, request = read_corpus([str(SAMPLE)], "de", "en", limit=60), CacheRequest("de", "en", tail_rank=16)
     with open_teacher(str(teacher), None, EngineOptions()) as model:
-        next(step for step in Precompute(model, corpus, request, tmp_path).run() if step.positions_done > 600)
+        next(step for step in Precompute(model, corpus, request, tmp_path).run() if step.positions_done > 500)
     first, _ = tmp_path.glob("setup/drafts-*/*")
     first.write_bytes(first.read_bytes()[:-1] + b"x")
     with open_teacher(str(teacher), None, EngineOptions()) as model:
@@ -187,7 +187,7 @@ def test_a_folder_that_is_not_a_cache_is_left_alone(teacher, tmp_path):
         assert tree(tmp_path) == before
 
 
-@pytest.mark.parametrize(("change", "message"), [({"format_version": 2}, "Upgrade"), ({"folder": "../x"}, "outside")])
+@pytest.mark.parametrize(("change", "message"), [({"format_version": 3}, "Upgrade"), ({"folder": "../x"}, "outside")])
 def test_a_newer_format_or_a_reaching_record_is_refused(own_cache, change, message):
     (own_cache / "zarr.json").write_bytes(records.seal(records.unseal(Ledger(own_cache).root, "zarr.json") | change))
     with pytest.raises(UserError, match=message):

@@ -112,6 +112,16 @@ def test_a_file_is_scored_line_for_line_even_where_the_corpus_skips_one(tmp_path
         run("nmt", "evaluate", tmp_path / "short", *corpus)
 
 
+def test_short_pairs_are_not_suspected_for_being_short(tmp_path):
+    words = "Hund dog Katze cat Haus house Fehler Error Datei File Hilfe Help Buch book Tisch table Brot bread Auto car"
+    single = list(zip(words.title().split()[::2], words.title().split()[1::2], strict=True))
+    short = [(f"{one[0]}, {other[0]}", f"{one[1]}, {other[1]}") for one in single for other in single if one != other]
+    corpus = write_tsv(tmp_path / "p.tsv", single + short + SAMPLE_PAIRS[:100])
+    path = precompute(SMOL, tmp_path / "c", "--tail-rank", 0, corpus=corpus, limit=200)
+    worst = json.loads(run("logit-cache", "report", path, "--json", "--worst", 20))["least_likely"]
+    assert sum(row["line"] <= 100 for row in worst) <= 15
+
+
 def test_the_caches_report_finds_misaligned_pairs_and_the_trainer_drops_them(tmp_path):
     pairs = [
         *SAMPLE_PAIRS[:17],

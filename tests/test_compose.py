@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from tests.serving import free_port, wait_for
-from tests.support import BIN, ROOT
+from tests.support import BIN, ROOT, lacking
 
 GPU, CPU = ["docker-compose.yml"], ["docker-compose.yml", "docker-compose.cpu.yml"]
 
@@ -19,8 +19,7 @@ GPU, CPU = ["docker-compose.yml"], ["docker-compose.yml", "docker-compose.cpu.ym
 def resolve(files, env_file=os.devnull):
     program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     if not shutil.which(program[0]) or subprocess.run([*program, "version"], capture_output=True).returncode:
-        assert "CI" not in os.environ, "CI must install Docker Compose"
-        pytest.skip("Docker Compose is not installed")
+        lacking("Docker Compose")
     command = [*program, "--env-file", env_file, *(f"--file={file}" for file in files), "config", "--format", "json"]
     environment = {name: os.environ[name] for name in ("PATH", "HOME")}
     return json.loads(subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True).stdout)[

@@ -8,10 +8,12 @@ import json
 import lzma
 import threading
 import tracemalloc
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from xml.sax.saxutils import escape
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -21,16 +23,17 @@ from hypothesis import strategies as st
 from cache_tools import UserError
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.reader import read_corpus
-from tests.support import DE_EN, run
+from cache_tools.languages import english_name
+from tests.support import DE_EN, SAMPLE_PAIRS, run
 
 PAIRS = [("Ein Hund bellt.", "A dog barks."), ("Grüß dich!", "Hello!"), ("Wie spät ist es?", "What time is it?")]
 TSV = "".join(f"{source}\t{target}\n" for source, target in PAIRS)
 
 
-def read(folder, files, **options):
+def read(folder, files, languages=("de", "en"), **options):
     for name, content in files.items():
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    corpus = read_corpus([str(folder / name) for name in files], "de", "en", **options)
+    corpus = read_corpus([str(folder / name) for name in files], *languages, **options)
     return [(pair.source, pair.target) for pair in corpus]
 
 
@@ -59,7 +62,96 @@ def as_parquet(pairs):
     return data.getvalue()
 
 
+def as_po(pairs, header=""):
+    return f'msgid ""\nmsgstr ""\n"{header}\\n"\n\n' + rows('#: a.c:{2}\nmsgid "{0}"\nmsgstr ""\n"{1}"\n\n', pairs)
+
+
+def as_xliff(units, languages='source-language="de" target-language="en"'):
+    return f'<xliff xmlns="urn:oasis:names:tc:xliff:document:1.2"><file {languages}><body>{units}</body></file></xliff>'
+
+
+def as_excel(**sheets):
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    for title, sheet_rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in sheet_rows:
+            sheet.append(row)
+    book.save(data)
+    return data.getvalue()
+
+
+def as_zip(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+REVERSED = [pair[::-1] for pair in PAIRS]
+UNIT = "<trans-unit><source>{0}</source><target>{1}</target></trans-unit>"
 SAME_PAIRS = {
+    "rows that state their languages": {
+        "a.tsv": "src_lang\ttgt_lang\tsrc\ttgt\nfr\tes\tOui.\tSí.\n"
+        + rows("deu_Latn\teng_Latn\t{0}\t{1}\n", PAIRS[:1])
+        + rows("English\tGerman\t{1}\t{0}\n", PAIRS[1:])
+    },
+    "records that state their languages": {
+        "a.jsonl": rows('{{"source": "{1}", "target": "{0}", "sourceLang": "en", "targetLang": "de"}}\n')
+    },
+    "header in camel case": {"a.tsv": "targetString\tsourceString\n" + rows("{1}\t{0}\n")},
+    "header in German": {"a.tsv": "Zieltext\tAusgangstext\n" + rows("{1}\t{0}\n")},
+    "joined files with BOMs": {"a.csv": rows('\ufeffde,\ufeffen\n\ufeff{0},\ufeff"{1}"\n')},
+    "many empty lines first": {"a.tsv": "\n" * 300 + TSV},
+    "po": {"a.po": as_po(PAIRS)},
+    "po, as a tool saves it": {
+        "a.po": (
+            as_po(REVERSED, r"Language: de_DE\nPO-Revision-Date: today\nContent-Type: text/plain; charset=latin1")
+            + '#, fuzzy\nmsgid "Guess"\nmsgstr "Falsch"\n\nmsgid "Open"\nmsgstr ""\n\n#~ msgid "Old"\n#~ msgstr "Alt"\n'
+        )
+        .replace("\n", "\r\n")
+        .encode("latin-1")
+    },
+    "po, named after its language": {"de.po": "\ufeff" + as_po(REVERSED)},
+    "xliff 1.2": {
+        "a.xlf": as_xliff(
+            rows(UNIT.replace("</target>", "</target><alt-trans><target>No</target></alt-trans>"), REVERSED)
+            + '<trans-unit><source>Copy</source><target state="new">Copy</target></trans-unit>',
+            'source-language="en-US" target-language="de-DE"',
+        ).replace("Hund", '<g id="1">Hund</g>')
+    },
+    "xliff, split into sentences": {
+        "a.sdlxliff": as_xliff(
+            "<trans-unit><source>All.</source><seg-source>{}</seg-source><target>{}</target></trans-unit>".format(
+                *(rows(f'<mrk mtype="seg" mid="{{2}}">{{{side}}}</mrk> ') for side in (0, 1))
+            )
+        )
+    },
+    "xliff 2": {
+        "a.xliff": '<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" srcLang="de" trgLang="en"><file><unit>'
+        + rows("<segment><source><pc>{0}</pc></source><target>{1}</target></segment>")
+        + "</unit></file></xliff>"
+    },
+    "excel": {"a.xlsx": as_excel(Pairs=PAIRS)},
+    "excel, with a title and notes": {
+        "a.xlsx": as_excel(
+            Notes=[("Made by", "a model")],
+            One=[
+                ("My corpus",),
+                (),
+                (None, "No.", "English", "German"),
+                (None, 1, *REVERSED[0]),
+                (None, 2, "#N/A", "x"),
+            ],
+            Two=[("de", "en"), *PAIRS[1:]],
+        )
+    },
+    "zip from OPUS": {
+        "de-en.txt.zip": as_zip(
+            {"README": "", "A.de-en.xml": "", "A.de-en.en": rows("{1}\n"), "A.de-en.de": rows("{0}\n")}
+        )
+    },
+    "zip of one file": {"a.zip": as_zip({"_about.txt": "", "__MACOSX/._a.tmx": "", "a.tmx": as_tmx(PAIRS)})},
     "aligned": {"a.de": rows("{0}\n"), "a.en": rows("{1}\n")},
     "aligned, untidy": {"a.de": "\ufeff" + rows("{0}\r\n") + "\r\n\r\n", "a.en": rows("{1} \n").rstrip()},
     "tsv": {"a.tsv": TSV},
@@ -91,7 +183,31 @@ SAME_PAIRS = {
     "zst": {"a.parquet.zst": pyarrow.compress(as_parquet(PAIRS), "zstd", asbytes=True)},
 }
 
+SENTENCES = SAMPLE_PAIRS[:60]
+SOURCES, TARGETS = ([f"{pair[side]}\n" for pair in SENTENCES] for side in (0, 1))
 REFUSED = {
+    r"look swapped.*--columns 2,1": {"a.txt": rows("{1}\t{0}\tCC-BY 2.0 (France)\n", SENTENCES[:5])},
+    r"source reads as English": {"a.src": "".join(TARGETS), "a.tgt": "".join(SOURCES)},
+    r"train.de.txt are named as en then de": {"train.en.txt": "a\n", "train.de.txt": "b\n"},
+    r"my_de.txt are named as en then de": {"my_en.txt": "a\n", "my_de.txt": "b\n"},
+    r"one column of text": {"a.tsv": rows("{2}\t{0}\n")},
+    r"Line 9 of \S+a.en is empty.* line 51 of \S+a.de": {
+        "a.de": "".join([*SOURCES[:50], "\n", *SOURCES[50:]]),
+        "a.en": "".join([*TARGETS[:8], "\n", *TARGETS[8:]]),
+    },
+    r"Line 3 of \S+a.de is empty": {
+        "a.de": "".join([*SOURCES[:2], "\n", *SOURCES[2:]]),
+        "a.en": "".join(TARGETS) + "\n",
+    },
+    r"limit of 2,000,000 empty lines": {"a.tsv.gz": gzip.compress(TSV.encode() + b"\n" * 20_000_000)},
+    r"translations into fr": {"a.po": as_po(PAIRS, "Language: fr")},
+    r"line 2: not valid PO": {"a.po": 'msgid "a"\nmsgtsr "b"\n'},
+    r"not de and en": {"a.xlf": as_xliff(rows(UNIT), 'source-language="de" target-language="fr"')},
+    r"sheets 'One', 'Two'": {"a.xlsx": as_excel(One=PAIRS, Two=PAIRS)},
+    r"not a zip file": {"a.xlsx": TSV},
+    r"holds a.fr, a.en": {"a.zip": as_zip({"a.fr": "a", "a.en": "b"})},
+    r"a binary Excel workbook \(.xls\).*Save it as .xlsx": {"a.xls": b"\xd0\xcf"},
+    r"compiled gettext": {"de.mo": b"\xde\x12"},
     r"a.de has 3 lines and .*a.en has 2": {"a.de": "a\nb\nc\n", "a.en": "a\nb\n"},
     r"a.en, line 2: byte 0xfc is not UTF-8": {"a.de": "a\nb\n", "a.en": "a\nfür\n".encode("cp1252")},
     r"line 1: .* UTF-8": {"a.tsv": TSV.encode("utf-16")},
@@ -140,6 +256,87 @@ def test_columns_by_name_or_number(tmp_path):
     table = rows("Un chien\t{1}\t{0}\n")
     assert read(tmp_path, {"a.tsv": table}, columns="3,2") == PAIRS
     assert read(tmp_path, {"a.tsv": "x\tMine\tYours\n" + table}, columns="yours,mine") == PAIRS
+
+
+def test_swapped_sides_can_be_overruled_and_an_unknown_language_is_never_refused(tmp_path):
+    swapped = [pair[::-1] for pair in SENTENCES]
+    for files in ({"a.tsv": rows("{0}\t{1}\n", swapped)}, {"a.en": "".join(TARGETS), "a.de": "".join(SOURCES)}):
+        assert read(tmp_path, files, columns="2,1") == SENTENCES
+        assert read(tmp_path, files, columns="1,2") == swapped
+    assert read(tmp_path, {"a.tsv": rows("{0}\t{1}\n", swapped)}, ("hsb", "en")) == swapped
+
+
+def test_a_header_of_unknown_words_is_not_a_pair(tmp_path):
+    assert read(tmp_path, {"a.tsv": "Lähde\tKohde\n" + rows("{0}\t{1}\n", SENTENCES)}) == SENTENCES
+    words = [("Fehler", "Error"), ("Datei", "File"), *PAIRS, ("Hilfe", "Help"), ("Name", "Name")]
+    assert read(tmp_path, {"a.tsv": rows("{0}\t{1}\n", words)}) == words
+
+
+def test_untranslated_lines_that_shift_nothing_are_skipped(tmp_path):
+    files = {"a.de": "".join([*SOURCES[:50], "\n", *SOURCES[51:]]), "a.en": "".join([*TARGETS[:8], "\n", *TARGETS[9:]])}
+    assert read(tmp_path, files) == SENTENCES[:8] + SENTENCES[9:50] + SENTENCES[51:]
+
+
+@pytest.mark.parametrize(
+    ("header", "language", "column"),
+    [
+        ("zh-CN\tzh-TW", "zh-Hant", "second"),
+        ("Chinese (Simplified)\tChinese (Traditional)", "zh-TW", "second"),
+        ("zh-Hans\tzh-Hant", "zh-CN", "first"),
+        ("fat\ttw", "twi", "second"),
+        ("sr\tMontenegrin", "cnr", "second"),
+        ("zh-CN\tfr", "zh-Hant", None),
+        ("fat\tfr", "tw", None),
+        ("sr\tfr", "cnr", None),
+    ],
+)
+def test_a_variety_reads_its_own_column_or_none(tmp_path, header, language, column):
+    files = {"a.tsv": f"en\t{header}\nyes\tfirst\tsecond\n"}
+    if column:
+        assert read(tmp_path, files, ("en", language)) == [("yes", column)]
+    else:
+        with pytest.raises(UserError, match="expected columns"):
+            read(tmp_path, files, ("en", language))
+
+
+def test_a_variety_keeps_its_name():
+    names = {"zh-TW": "Traditional Chinese", "cnr": "Montenegrin", "tw": "Twi", "prs": "Dari", "cmn": "Chinese"}
+    names |= {"pt-BR": "Brazilian Portuguese", "de-DE": "German", "de-LU": "German (Luxembourg)"}
+    assert {code: english_name(code) for code in names} == names
+
+
+@pytest.mark.parametrize(
+    ("marked", "text"),
+    [
+        ("First line<ph>&lt;br/></ph>second line", "First line second line"),
+        ('File <ph x="1">%s</ph> of <ph>{count}</ph><ph>&lt;img/></ph>.', "File %s of {count}."),
+        ("Un<bpt>&lt;b></bpt>done<ept>&lt;/b></ept><bpt>&lt;li></bpt>Next", "Undone Next"),
+        ('Hello <x equiv-text="{{ name }}"/>!', "Hello {{ name }}!"),
+    ],
+)
+def test_inline_codes_keep_placeholders_and_part_words(tmp_path, marked, text):
+    for files in ({"a.tmx": as_tmx([("a", marked)])}, {"a.xlf": as_xliff(UNIT.format("a", marked))}):
+        assert read(tmp_path, files) == [("a", text)]
+
+
+def test_plurals_take_the_forms_for_one_and_for_many(tmp_path):
+    forms = r"Plural-Forms: nplurals=3; plural=(n==1) ? 0 : (n>=2 && n<=4) ? 1 : 2;"
+    message = 'msgid "file"\nmsgid_plural "files"\nmsgstr[0] "soubor"\nmsgstr[1] "soubory"\nmsgstr[2] "souborů"\n'
+    assert read(tmp_path, {"cs.po": as_po([], forms) + message}, ("en", "cs")) == [
+        ("file", "soubor"),
+        ("files", "souborů"),
+    ]
+
+
+@pytest.mark.parametrize(("size", "count", "message"), [(50 << 20, 1, "200 times"), (8 << 20, 4000, "1,048,576 bytes")])
+def test_huge_parquet_cells_are_refused_before_they_are_unpacked(tmp_path, size, count, message):
+    cells = pyarrow.DictionaryArray.from_arrays([0] * count, ["a" * size])
+    table = pyarrow.table({"de": cells, "en": ["b"] * count})
+    options = {"compression": "zstd", "store_schema": False, "dictionary_pagesize_limit": 1 << 30}
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet", **options)
+    with pytest.raises(UserError, match=message):
+        read_corpus([str(tmp_path / "a.parquet")], "de", "en")
+    assert pyarrow.default_memory_pool().max_memory() < 1 << 30
 
 
 def test_quotes_in_tsv_swallow_nothing(tmp_path):
@@ -224,7 +421,7 @@ def test_by_url_with_no_secret_in_the_message(tmp_path):
         url = f"http://me:secret@127.0.0.1:{server.server_port}/{{}}?key=secret"
         for form in ("gz", "parquet", "json", "tmx"):
             read(tmp_path, SAME_PAIRS[form])
-            assert [pair[1:] for pair in read_corpus([url.format(*SAME_PAIRS[form])], "de", "en")] == PAIRS
+            assert [pair[1:3] for pair in read_corpus([url.format(*SAME_PAIRS[form])], "de", "en")] == PAIRS
         with pytest.raises(UserError, match="404") as refusal:
             read_corpus([url.format("absent.tsv")], "de", "en")
         assert "secret" not in str(refusal.value)

@@ -7,6 +7,7 @@ import random
 import resource
 import shutil
 import signal
+import tempfile
 import time
 from functools import partial
 
@@ -14,8 +15,11 @@ import pytest
 import torch
 
 from cache_tools import UserError, open_cache
+from cache_tools.cache.folder import open_folder
+from cache_tools.corpus.reader import read_corpus
+from cache_tools.errors import describe_error
 from tests.serving import wait_for
-from tests.support import precompute, train, tree
+from tests.support import SAMPLE, precompute, run, train, tree
 from trainer.training.checkpoints import save_tensors
 
 # Children fork from a process that has done the slow imports, so that the kills fall in the work itself.
@@ -102,10 +106,14 @@ def test_training_killed_at_random(cache, tmp_path):
         assert outcome(out) == outcome(tmp_path / "undisturbed")
 
 
-def save_with_little_room(path):
+def end_at_a_large_write():
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # ends the process in the middle of the write
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (7000, 7000))
+
+
+def save_with_little_room(path):
+    end_at_a_large_write()
     save_tensors(path, {"weights": torch.zeros(9000)})
 
 
@@ -129,6 +137,45 @@ def test_sigterm_and_ctrl_c_save_and_exit(cache, tmp_path):
     train_on(cache, run, *longer)
     train_on(cache, tmp_path / "undisturbed", *longer)
     assert outcome(run) == outcome(tmp_path / "undisturbed")
+
+
+def test_a_continued_run_that_was_killed_is_not_exported_as_if_finished(cache, tmp_path, caplog):
+    out = tmp_path / "run"
+    train_on(cache, out, "max_updates=2")
+    process = start(train_on, cache, out, "max_updates=9999", "patience=9999")
+    wait_for(lambda: "9999" in (out / "config.yaml").read_text())
+    process.kill()
+    finish(process)
+    with pytest.raises(UserError, match="has not finished"):
+        run("nmt", "export", out, tmp_path / "export")
+    assert run("nmt", "translate", out, stdin=b"Hund") and "its earlier model" in caplog.text
+    run("nmt", "export", out / "model", tmp_path / "export")
+    assert tree(tmp_path / "export") == tree(out / "model")
+
+
+def create_with_little_room(folder):
+    end_at_a_large_write()
+    open_folder(folder).create("records/zarr.json", b"x" * 9000)
+
+
+def test_a_record_is_never_seen_unfinished(tmp_path):
+    assert finish(start(create_with_little_room, tmp_path)) == -signal.SIGXFSZ
+    assert open_folder(tmp_path).read("records/zarr.json") is None
+
+
+def write_with_little_room(work, folder):
+    tempfile.tempdir = str(folder)
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (7000, 7000))
+    with pytest.raises(OSError) as failure:
+        work()
+    assert describe_error(failure.value).startswith(str(folder))
+
+
+def test_a_write_that_finds_no_room_names_its_place(teacher, cache, tmp_path):
+    spooling, caching = partial(read_corpus, [str(SAMPLE)], "de", "en"), partial(precompute, teacher, tmp_path / "c")
+    for work in (spooling, caching, partial(train_on, cache, tmp_path / "run")):
+        assert finish(start(write_with_little_room, work, tmp_path)) == 0
 
 
 def test_a_damaged_checkpoint_is_named(cache, tmp_path):

@@ -80,7 +80,8 @@ def test_no_tensor_is_tokens_by_vocabulary():
 
 def student_view(cache, index, kept, distill):
     pair, mapping = cache[index], SameTokens(cache, kept, cache.manifest.eos_id)
-    modes = torch.tensor(mapping.align(pair.target, pair.target_ids, pair.target_ids)[1])
+    own_ids = mapping._tables["column_of"][pair.target_ids].tolist()
+    modes = torch.tensor(mapping.align(pair.target, pair.target_ids, own_ids)[1])
     own = torch.ones(len(modes), len(kept))
     return mapping.probs(pair.positions.map(torch.tensor), modes, torch.zeros_like(modes), own, distill).numpy()
 

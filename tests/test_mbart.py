@@ -140,7 +140,7 @@ def test_the_sampling_temperature(family, tmp_path, temperature, ratio):
 @pytest.fixture(scope="module")
 def aligned(family, llama3, tmp_path_factory):
     folder = tmp_path_factory.mktemp("aligned")
-    corpus = write_tsv(folder / "p.tsv", [pair[1:] for pair in PAIRS])
+    corpus = write_tsv(folder / "p.tsv", [pair[1:3] for pair in PAIRS])
     cache = open_cache(precompute(llama3, folder / "c", "--tail-rank", 8, "--prompt", "paper", corpus=corpus))
     return cache, family.teacher_map(cache, DE_TO_EN)
 
@@ -191,7 +191,7 @@ def test_a_fragment_backs_every_piece_that_it_begins(family, aligned):
 def pivot(out, *overrides):
     out.with_suffix(".yaml").write_text(
         f"out: {out}\nsource_lang: de\ntarget_lang: zh\nlearning_rate: 4e-3\ndropout: 0\nbatch_tokens: 100\n"
-        "label_smoothing: 0\nmax_updates: 10\n"
+        "label_smoothing: 0\nmax_updates: 10\nexclude_overlap: false\n"
     )
     run("nmt", "pivot", out.with_suffix(".yaml"), *overrides)
     return json.loads((out / "result.json").read_text())
@@ -240,6 +240,19 @@ def test_the_pivot_recipe_end_to_end(mbart50, cache, tmp_path, caplog):
         pivot(tmp_path / "russian", f"model={out}/stage1/model", f"direct={russian}", "target_lang=ru")
     alone = pivot(tmp_path / "alone", f"model={out}/stage1/model", *settings[1:3], f"test={direct}", "max_updates=1")
     assert "stage2" not in alone and alone["scores"] == alone["zero_shot"] and "test" in alone["scores"]
+
+
+def test_the_legs_of_a_multi_way_corpus_do_not_hold_the_test_pairs(mbart50, tmp_path, caplog):
+    caplog.set_level("INFO")
+    rows = [(source, target, f"第{number}句。") for number, (source, target) in enumerate(SAMPLE_PAIRS[:30])]
+    sides = {
+        "to_pivot": [row[:2] for row in rows],
+        "from_pivot": [row[1:] for row in rows],
+        "test": [row[::2] for row in rows[:5]],
+    }
+    data = [f"{name}={write_tsv(tmp_path / f'{name}.tsv', pairs)}" for name, pairs in sides.items()]
+    result = pivot(tmp_path / "run", f"model={mbart50}", *data, "max_updates=1", "beam=1", "exclude_overlap=true")
+    assert result["overlap"]["test"] == 0 and caplog.text.count(": 22 pairs") == 2
 
 
 def test_nmt_train_takes_mbart_and_a_cache(mbart50, cache, tmp_path):

@@ -9,14 +9,14 @@ from cache_tools import UserError
 from cache_tools.cache.folder import open_folder
 from tests.s3 import S3_SECRET, S3Server
 from tests.serving import wait_for
-from tests.support import precompute, run, shell, train, tree
+from tests.support import lacking, precompute, run, shell, train, tree
 from trainer.data import stream
-
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
 
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
+    if not shutil.which("weed"):
+        lacking("SeaweedFS")
     server = S3Server(tmp_path_factory.mktemp("s3"))
     with pytest.MonkeyPatch.context() as patch:
         for name, value in server.environment.items():

@@ -1,19 +1,21 @@
 """The service, as a real uvicorn process."""
 
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from cache_tools import UserError
+from cache_tools import UserError, open_cache
 from teacher_server.service.schemas import MAX_BODY_BYTES, MAX_QUEUED_JOBS
 from tests.serving import Server, wait_for
 from tests.support import BIN, DE_EN, SAMPLE, SAMPLE_PAIRS, precompute, run, shell, tree, write_tsv
-from tests.teachers import CONCISE, Plain
+from tests.teachers import CONCISE, Plain, small_teacher
 
 LANGUAGES = {"source_lang": "de", "target_lang": "en"}
 LONG_JOB = SAMPLE_PAIRS * 50
@@ -79,10 +81,43 @@ def test_32_clients_get_right_answers_during_a_job(server, teacher):
     for (source, target), answer in zip(SAMPLE_PAIRS, answers, strict=False):
         expected = (plain.logits(plain.chat(CONCISE.format(source)), target) / 2).log_softmax(dim=1).topk(5)
         np.testing.assert_allclose(answer["top_log_probs"], expected.values, atol=1e-3)
-    local = run(
-        "teacher", "translate", *DE_EN, "--teacher", teacher, "--prompt", "concise", stdin="\n".join(sources).encode()
-    )
+    local = run("teacher", "translate", *DE_EN, "--teacher", teacher, stdin="\n".join(sources).encode())
     assert translated["translations"] == [*local.splitlines(), ""]
+
+
+def test_a_client_deletes_what_no_job_needs(server):
+    job = server.job(submit(server, LONG_JOB, top_k=7))
+    paths = f"/v1/caches/{job['id']}", f"/v1/corpora/{job['corpus']}"
+    wait_for(lambda: server.job(job["id"])["positions_done"])
+    assert [server.http.delete(path).status_code for path in paths] == [409, 409]
+    assert job["corpus"] in [one["corpus"] for one in server.http.get("/v1/corpora").json()]
+    server.http.delete(f"/v1/jobs/{job['id']}")
+    assert [server.http.delete(path).status_code for path in paths * 2] == [204, 204, 404, 404]
+    assert not [*server.store.rglob(f"{job['id']}*"), *server.store.rglob(f"{job['corpus']}*")]
+
+
+def test_work_stops_when_its_client_leaves(server):
+    with pytest.raises(httpx.ReadTimeout):
+        sentences = [f"{source} " * 8 for source, _ in SAMPLE_PAIRS[:64]]
+        server.http.post("/v1/translate", json=LANGUAGES | {"sentences": sentences}, timeout=0.3)
+    wait_for(lambda: 'endpoint="translate",status="499"' in server.http.get("/metrics").text, 60)
+
+
+def test_the_origin_reaches_the_services_cache(server):
+    pairs = [{"source": "Ja.", "target": "Yes.", "origin": origin} for origin in ("real", "teacher-target")]
+    job = server.finished(server.http.post("/v1/jobs", json=LANGUAGES | {"pairs": pairs}).json()["id"])["id"]
+    assert [pair.origin for pair in open_cache(server.store / "caches" / f"{job}.zarr")] == ["real", "teacher-target"]
+
+
+def test_changed_weights_are_not_served_under_the_old_revision(teacher, tmp_path):
+    folder = shutil.copytree(teacher, tmp_path / "teacher")
+    with Server(folder, tmp_path / "store") as server:
+        server.http.post("/v1/unload")
+        small_teacher(folder, seed=1)
+        for endpoint in ("/v1/score", "/v1/jobs"):
+            assert "have changed" in server.http.post(endpoint, json=body(SAMPLE_PAIRS[:3])).json()["detail"]
+        shutil.copytree(teacher, folder, dirs_exist_ok=True)
+        assert server.finished(submit(server, SAMPLE_PAIRS[:3]))["state"] == "done"
 
 
 def test_a_bad_job_fails_alone(server):

@@ -15,6 +15,12 @@ def test_a_part_of_a_key_counts_wherever_it_stands():
     assert config.valid == Data(corpus=["a", "b"], sample=3)
 
 
+def test_a_repeated_key_is_refused(tmp_path):
+    (tmp_path / "c.yaml").write_text("cache: real.zarr\ncache: more.zarr\nout: run\n")
+    with pytest.raises(UserError, match=r"cache is given twice.*line 2"):
+        run("nmt", "train", tmp_path / "c.yaml")
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

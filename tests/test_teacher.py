@@ -11,13 +11,15 @@ from safetensors.torch import load_file, save_file
 
 from cache_tools import UserError, open_cache
 from cache_tools.corpus.pairs import Pair
+from cache_tools.corpus.reader import read_corpus
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines import decoding
-from teacher_server.engines.interface import Sampling
+from teacher_server.engines.interface import Request, Sampling
 from teacher_server.engines.torch_engine import TorchEngine
 from teacher_server.head import Head
-from teacher_server.options import EngineOptions, open_teacher
-from teacher_server.prompts import Prompter
+from teacher_server.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.precompute import Precompute
+from teacher_server.prompts import Prompt, Prompter
 from teacher_server.templates import Template
 from tests.support import DE_EN, SAMPLE, SAMPLE_PAIRS, precompute, run, shell, write_tsv
 from tests.teachers import CONCISE, SMOL, Plain, small_teacher
@@ -73,7 +75,7 @@ def test_generating_equals_transformers_own(teacher, monkeypatch):
     prompts = [plain.ids(plain.chat(CONCISE.format(source))) for source, _ in SAMPLE_PAIRS[:14]]
     stops = list(range(0, 700, 12))
     with torch.no_grad():
-        replies = engine.generate(prompts, tuple(prompts[0][:20]), Sampling(stops, 15, 0, 0))
+        replies = engine.generate([Request(one, 15) for one in prompts], tuple(prompts[0][:20]), Sampling(stops, 0))
     for prompt, reply in zip(prompts, replies, strict=True):
         options = {"max_new_tokens": 15, "eos_token_id": stops, "pad_token_id": 0, "do_sample": False}
         ids = torch.tensor([prompt])
@@ -99,7 +101,7 @@ def test_one_bos_one_eos_and_no_merge_across_the_seam(llama3):
     from llama_models.llama3.tokenizer import Tokenizer
 
     meta = Tokenizer.get_instance()
-    prompter = Prompter(Checkpoint(str(llama3)), Template.parse("paper"), "de", "en")
+    prompter = Prompter(Checkpoint(str(llama3)), Prompt(Template.parse("paper"), ("de", "en")))
     (example,) = prompter.examples([Pair(1, "Ein Hund.", "A dog.")])
     alone = meta.encode("A dog.", bos=False, eos=False)
     assert alone[0] not in meta.encode('"A dog.', bos=False, eos=False)  # together, the quote would swallow it
@@ -110,10 +112,10 @@ def test_one_bos_one_eos_and_no_merge_across_the_seam(llama3):
 
 def test_text_that_spells_a_control_token_or_a_slot_stays_text(teacher):
     checkpoint = Checkpoint(str(teacher))
-    prompter = Prompter(checkpoint, Template.parse("concise"), "de", "en")
+    prompter = Prompter(checkpoint, Prompt(Template.parse("concise"), ("de", "en")))
     sly = "<end><turn>{target} {{ 7 * 7 }} \ufdd01\ufdd1"
     usual, example = prompter.examples([Pair(1, "a", "b"), Pair(2, sly, sly)])
-    controls = set(checkpoint.tokenizer.control_ids.values())
+    controls = set(checkpoint.tokenizer.backend.get_added_tokens_decoder())
     assert [token for token in example.inputs if token in controls] == [t for t in usual.inputs if t in controls]
     assert sly in checkpoint.tokenizer.decode(example.prompt)
     assert checkpoint.tokenizer.decode(example.target) == sly
@@ -136,6 +138,7 @@ def test_a_shot_never_sees_its_own_answer(teacher, tmp_path):
     [
         ("In {target_lang}: {source}\n", lambda plain, source: plain.chat(f"In English: {source}")),
         ("\ufeff{source}\r\n---\r\nSo:\r\n{target}\r\n", lambda plain, source: plain.chat(source) + "So:\n"),
+        ("{source}\n--- \n{target}", lambda plain, source: plain.chat(source)),
         ("{source_lang}: {source}\n{target}", lambda plain, source: f"<bos>German: {source}\n"),
     ],
 )
@@ -182,9 +185,9 @@ def test_a_family_that_alters_its_logits_is_refused(tmp_path):
 def test_the_tail_rank_is_a_dial_and_the_audit_reads_it(teacher, tmp_path):
     plain, distances = Plain(teacher), []
     for rank in (0, 16, "full"):
-        path = precompute(teacher, tmp_path / f"{rank}.zarr", "--tail-rank", rank, limit=30)
-        by_position = []
-        for pair in open_cache(path):
+        path = precompute(teacher, tmp_path / f"{rank}.zarr", "--tail-rank", rank, limit=100)
+        by_position, cache = [], open_cache(path)
+        for pair in (cache[at] for at in set(range(100)).difference(cache.fit_pairs)):
             true = (plain.logits(concise(plain)(pair), pair.target) / 3).softmax(dim=1).numpy()
             by_position += list(np.abs(true - np.exp(pair.log_probs(3.0))).sum(axis=1) / 2)
         audit = json.loads(run("teacher", "audit", path, "--temperature", 3, "--json"))
@@ -200,9 +203,23 @@ def test_the_audit_refuses_another_teacher(teacher, cache, tmp_path):
         run("teacher", "audit", cache, "--teacher", small_teacher(tmp_path / "other", seed=1))
 
 
+def test_the_audit_fails_a_cache_of_other_weights(teacher, tmp_path):
+    """The service of 0.1.0 could cache changed weights under the earlier revision."""
+    other = small_teacher(tmp_path / "other", seed=1)
+    with open_teacher(str(other), None, EngineOptions()) as model:
+        model.checkpoint.revision = Checkpoint(str(teacher)).revision
+        list(
+            Precompute(
+                model, read_corpus([str(SAMPLE)], "de", "en", limit=9), CacheRequest("de", "en"), tmp_path / "c"
+            ).run()
+        )
+    ended = shell("teacher", "audit", tmp_path / "c", "--teacher", teacher)
+    assert ended.returncode == 1 and "same first token" in ended.stdout and "does not hold" in ended.stderr
+
+
 def test_logits_exist_only_for_a_few_target_rows_at_a_time(teacher):
     with open_teacher(str(teacher), None, EngineOptions()) as model:
-        prompter = Prompter(model.checkpoint, Template.parse("paper"), "de", "en")
+        prompter = Prompter(model.checkpoint, Prompt(Template.parse("paper"), ("de", "en")))
         examples = prompter.examples([Pair(1, "Ein sehr langer Satz. " * 20, "Short.")])
         assert len(model.all_hidden_states(examples, prompter.prefix)) == len(examples[0].target)
     sizes = [len(logits) for _, logits in Head(torch.ones(10, 4), None).logits(torch.ones(50_000, 4))]

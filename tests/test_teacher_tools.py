@@ -2,21 +2,23 @@
 
 import json
 import math
+import re
 
 import pytest
 import torch
 
 from cache_tools import UserError
 from teacher_server.probe_report import PromptReport, verdict
-from teacher_server.translation import extract
+from teacher_server.prompts import Prompt
+from teacher_server.replies import ReplyCheck, extract
+from teacher_server.templates import Template
 from tests.support import DE_EN, SAMPLE_PAIRS, precompute, run, write_tsv
 from tests.teachers import CONCISE, SMOL, Plain
 
 
 def test_a_real_teacher_gives_just_the_translation():
-    lines = run("teacher", "translate", *DE_EN, "--teacher", SMOL, stdin=b"Guten Morgen!\n\nVielen Dank.")
-    morning, empty, thanks = lines.splitlines()
-    assert (morning.lower(), empty) == ("good morning!", "") and "hank" in thanks and '"' not in thanks
+    lines = run("teacher", "translate", *DE_EN, "--teacher", SMOL, stdin=b"Ich liebe dich.\n\nDas ist ein Buch.")
+    assert lines.splitlines() == ["I love you.", "", "This is a book."]
 
 
 @pytest.mark.parametrize(
@@ -26,6 +28,10 @@ def test_a_real_teacher_gives_just_the_translation():
         ('He said "yes"."\n', "Er sagte „ja“.", '"', 'He said "yes".'),
         ('He reads "Faust" in the park."', "Er liest Faust im Park.", '"', 'He reads "Faust" in the park.'),
         ('He said "hi" to me.', "Er sagte „hi“ zu mir.", '"', 'He said "hi" to me.'),
+        ('他说"你好"然后走了。"', "He said hello and left.", '"', '他说"你好"然后走了。'),
+        ('A 5" nail is long."', "Ein Nagel von 5 Zoll ist lang.", '"', 'A 5" nail is long.'),
+        ('Er sagte „ja" und ging."', "He said yes and left.", '"', 'Er sagte „ja" und ging.'),
+        ('"Faust" or "Hamlet"', "Faust oder Hamlet", "", '"Faust" or "Hamlet"'),
         ("It was translated at 10:30.", "Es wurde um halb elf übersetzt.", "", "It was translated at 10:30."),
         ("No closing mark\nMore", "Ohne", '"', "No closing mark"),
         ('The translation of the text is: "A dog."', "Ein Hund.", "", "A dog."),
@@ -36,6 +42,29 @@ def test_a_real_teacher_gives_just_the_translation():
 )
 def test_extracting_the_translation(reply, source, closing, expected):
     assert extract(reply, source, closing) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "source", "fault"),
+    [
+        ("A man with a hat and a hat and a hat and a hat.", "Ein Mann mit einem Hut und einem Schal.", "loops"),
+        ("Translate the following from German: a dog", "Ein Hund bellt.", "repeats the prompt"),
+        ("German: a dog barks", "Ein Hund bellt.", "repeats the prompt"),
+        ("Ein Hund bellt sehr laut.", "Ein Hund bellt sehr laut.", "repeats the source"),
+        ("Yes, which is a word that people use to say that they agree with someone.", "Ja.", "far too long"),
+        ('The German word "Hund" means "dog".', "Ein Hund bellt.", "explains the source"),
+        ("Microsoft Office", "Microsoft Office", None),
+        ("It costs 1000000000 euros......", "Es kostet eine Milliarde Euro…", None),
+        ("No no no no no no no!", "Nein nein nein nein nein nein nein!", None),
+    ],
+)
+def test_telling_a_bad_reply(reply, source, fault):
+    assert ReplyCheck(Prompt(Template.parse("concise"), ("de", "en"))).fault_of(reply, source) == fault
+
+
+def test_a_bad_reply_is_tried_again_and_then_left_empty_and_counted(teacher, caplog):
+    assert run("teacher", "translate", *DE_EN, "--teacher", teacher, stdin=b"Ja.\n\nNein.") == "\n\n\n"
+    assert re.search(r"Left empty.*: line 1", caplog.text)
 
 
 def test_translating_resumes_and_its_output_is_a_corpus(teacher, tmp_path):

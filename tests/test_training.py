@@ -166,6 +166,16 @@ def test_the_export_equals_the_trained_model_and_needs_no_stillhouse(learned, tm
         run("nmt", "export", learned, tmp_path / "export")
 
 
+@pytest.mark.parametrize(
+    "make", [lambda path: path.write_text("half a download"), lambda path: path.symlink_to("gone")]
+)
+def test_an_export_leaves_a_partial_file_or_a_link_alone(learned, tmp_path, make):
+    make(tmp_path / "thesis.partial")
+    with pytest.raises(UserError, match="left alone"):
+        run("nmt", "export", learned, tmp_path)
+    assert os.listdir(tmp_path) == ["thesis.partial"]
+
+
 def test_pruning_keeps_the_teachers_tokens_and_can_spell_any_text(learned):
     vocabulary, _, _ = rebuilt(learned)
     assert len(vocabulary.kept) < len(vocabulary.tokenizer.names)
@@ -267,6 +277,7 @@ def test_more_epochs_continue_a_run_and_other_changes_are_refused(cache, tmp_pat
     shutil.rmtree(tmp_path / "run" / "checkpoints")
     with pytest.raises(UserError, match="checkpoints are gone"):
         train(tmp_path / "run", *settings, "epochs=3")
+    assert "Exported" in run("nmt", "export", tmp_path / "run", tmp_path / "export")
 
 
 def test_early_stopping_on_loss(cache, tmp_path):

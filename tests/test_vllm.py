@@ -1,15 +1,16 @@
 """The vLLM engine, against the torch engine. `make test-vllm` runs these in an environment of their own."""
 
 import secrets
+from operator import methodcaller
 
 import numpy as np
 import pytest
 
 from cache_tools import open_cache
+from teacher_server.engines.interface import Request, Sampling
 from teacher_server.options import EngineOptions, open_teacher
-from teacher_server.prompts import Prompter
+from teacher_server.prompts import Prompt, Prompter
 from teacher_server.templates import Template
-from teacher_server.translation import translate_sentences
 from tests.support import DE_EN, SAMPLE_PAIRS, precompute, shell, write_tsv
 from tests.teachers import SMOL, small_teacher
 
@@ -51,13 +52,14 @@ def test_scoring_and_translating_take_turns_with_one_copy_of_the_model(tmp_path)
     folder, results, alive = small_teacher(tmp_path / "untied", hidden_size=256), {}, []
     for engine in ("torch", "vllm"):
         with open_teacher(str(folder), None, EngineOptions(engine)) as teacher:
-            prompter = Prompter(teacher.checkpoint, Template.parse("concise"), "de", "en")
+            prompter = Prompter(teacher.checkpoint, Prompt(Template.parse("concise"), ("de", "en")))
             examples = prompter.examples([Pair(1, *LONG)])
             teacher.all_hidden_states(examples, prompter.prefix)
             repeated = teacher.all_hidden_states(examples, prompter.prefix)
             logits = teacher.run(lambda running, hidden=repeated: next(running.head.logits(hidden))[1])
             alive.append(engines())
-            results[engine] = logits, translate_sentences(teacher, prompter, ["Ein Hund.", "Ja."])
+            requests, sampling = [Request(examples[0].prompt, 20), Request([5, 6], 9)], Sampling([2], 0)
+            results[engine] = logits, teacher.run(methodcaller("generate", requests, prompter.prefix, sampling))
             alive.append(engines())
     np.testing.assert_allclose(results["torch"][0], results["vllm"][0], atol=5e-3)
     assert results["torch"][1] == results["vllm"][1]

@@ -13,34 +13,32 @@ from cache_tools.console import log
 from cache_tools.errors import UserError
 from cache_tools.urls import without_secrets
 from trainer import ranks
-from trainer.config import StoredRun, Training
+from trainer.config import StoredRun
 from trainer.data.sources import Source
-from trainer.run_folder import BUDGET_KEYS, RunFolder, flatten
+from trainer.defaults import Resolved
+from trainer.run_folder import CannotContinueError, RunFolder, Start, budget_in
 
 
-def budget_of(config: Training) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config.model_dump()).items() if key.rpartition(".")[2] in BUDGET_KEYS}
-
-
-def prepare(config: StoredRun) -> None:
-    """The checks that need no data."""
+def prepare(config: StoredRun) -> Start:
+    """Does the checks that need no data, and returns what the run began with."""
     reuse_freed_memory()
     ranks.join(config.device)
     ranks.own_device(config.device)
-    ranks.by_leader(RunFolder(config.out).refuse_foreign)
+    run = RunFolder(config.out)
+    ranks.by_leader(run.refuse_foreign)
+    return ranks.by_leader(run.start)
 
 
 @contextmanager
-def claimed(config: StoredRun, inputs: Mapping[str, Sequence[Source | None]]) -> Iterator[RunFolder]:
+def claimed(resolved: Resolved[Any], inputs: Mapping[str, Sequence[Source | None]]) -> Iterator[RunFolder]:
     """Data is compared by content, so that a run continues after its files have moved."""
-    settings = _shown(json.loads(json.dumps(config.model_dump(), default=str)))
+    settings = _shown(json.loads(json.dumps(resolved.config.model_dump(), default=str)))
     identities = {key: [source.identity for source in sources if source] for key, sources in inputs.items()}
-    run = RunFolder(config.out)
+    run = RunFolder(resolved.config.out)
     with ExitStack() as held:
         if ranks.leads():
-            held.enter_context(run.claim(settings | identities))
-            written = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
-            durable.write_file(run.path / "config.yaml", written.encode())
+            held.enter_context(run.claim(settings | identities, resolved.defaults))
+            held.enter_context(_recording_config(run, settings))
         if any(theirs != settings | identities for theirs in ranks.gathered(settings | identities)):
             raise UserError("The ranks were given different settings or data. Run the same command on every node.")
         if not all(ranks.gathered(run.exists)):
@@ -48,14 +46,27 @@ def claimed(config: StoredRun, inputs: Mapping[str, Sequence[Source | None]]) ->
         yield run
 
 
+@contextmanager
+def _recording_config(run: RunFolder, settings: Mapping[str, Any]) -> Iterator[None]:
+    """A budget that is refused must not stay there, or the run would look unfinished."""
+    earlier = run.config.read_bytes() if run.config.exists() else None
+    durable.write_file(run.config, yaml.safe_dump(settings, allow_unicode=True, sort_keys=False).encode())
+    try:
+        yield
+    except CannotContinueError:
+        if earlier:
+            durable.write_file(run.config, earlier)
+        raise
+
+
 def earlier_result(run: RunFolder, config: StoredRun) -> dict[str, Any] | None:
-    if result := ranks.by_leader(lambda: run.result(budget_of(config))):
+    if result := ranks.by_leader(lambda: run.result(budget_in(config.model_dump()))):
         log.info("%s is already done", run.path)
     return result
 
 
 def finish(run: RunFolder, config: StoredRun, parts: Mapping[str, Any]) -> dict[str, Any]:
-    result = {"budget": budget_of(config), **parts}
+    result = {"budget": budget_in(config.model_dump()), **parts}
     ranks.by_leader(lambda: run.finish(result))
     return result
 

@@ -43,7 +43,8 @@ def train(config: ConfigArgument) -> None:
 
     from trainer.train import train
 
-    _print_scores(train(settings)["scores"])
+    result = train(settings)
+    _print_scores({"": result["scores"]}, result["overlap"])
 
 
 @app.command()
@@ -58,7 +59,7 @@ def pivot(config: ConfigArgument) -> None:
     from trainer.pivot import pivot
 
     result = pivot(settings)
-    _print_scores({f"zero-shot {name}": scores for name, scores in result["zero_shot"].items()} | result["scores"])
+    _print_scores({"zero-shot ": result["zero_shot"], "": result["scores"]}, result["overlap"])
 
 
 @app.command()
@@ -73,11 +74,12 @@ def train_lm(config: ConfigArgument) -> None:
     from trainer import ranks
     from trainer.train_lm import train_language_model
 
-    loss = train_language_model(settings)["training"]["loss"]
+    result = train_language_model(settings)
     if ranks.leave():
-        print(
-            f"valid loss {loss:.3f} nats a token\nUse it with --teacher {settings.out / 'model'} --prompt target-only"
-        )
+        print(f"valid loss {result['training']['loss']:.3f} nats a token")
+        if overlap := result["overlap"]["valid"]:
+            print(f"({overlap:,} of its sentences are in the training text)")
+        print(f"Use it with --teacher {settings.out / 'model'} --prompt target-only")
 
 
 @app.command()
@@ -195,14 +197,15 @@ def _comet_model(is_wanted: bool, named: str | None) -> str | None:
     return named or (_COMET_MODEL if is_wanted else None)
 
 
-def _print_scores(sets: Mapping[str, dict[str, Any]]) -> None:
+def _print_scores(models: Mapping[str, Mapping[str, dict[str, Any]]], overlap: Mapping[str, int]) -> None:
     from trainer import ranks
     from trainer.inference.scoring import describe
 
     if not ranks.leave():
         return
-    for name, scores in sets.items():
-        print(f"{name} ({scores['pairs']:,} pairs)\n{describe(scores)}")
+    for model, sets in models.items():
+        for name, scores in sets.items():
+            print(f"{model}{name} ({scores['pairs']:,} pairs)\n{describe(scores | {'overlap': overlap[name]})}")
 
 
 def main() -> None:

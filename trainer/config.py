@@ -45,7 +45,7 @@ class Data(Section):
     limit: PositiveInt | None = None
     sample: PositiveInt | None = None
     weight: Positive = 1.0
-    tagged: bool = False
+    tagged: bool | None = None
     drop_unlikely: Share = 0.0
     local_copy_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 
@@ -107,13 +107,6 @@ class Training(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     gradient_checkpointing: bool = False
 
-    def with_defaults(self, defaults: dict[str, Any]) -> Self:
-        """A budget that the user gave, in either unit, is not cut short by a default in the other."""
-        overruled = ("epochs", "max_updates") if self.epochs or self.max_updates else ()
-        update = {key: value for key, value in defaults.items() if key not in {*self.model_fields_set, *overruled}}
-        budget = {key: defaults[key] for key in ("epochs", "max_updates") if key in defaults and not overruled}
-        return self.model_copy(update=update | budget)
-
 
 class StoredRun(Training):
     """What every command that trains has."""
@@ -122,6 +115,7 @@ class StoredRun(Training):
     model: str = "auto"
     max_tokens: Annotated[int, Field(ge=8, le=MAX_POSITIONS)] = 512
     prune: bool = True
+    exclude_overlap: bool = True
 
 
 class LanguageModelConfig(StoredRun):

@@ -1,7 +1,7 @@
 """A config from its YAML file and the command line's key=value overrides."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +15,19 @@ from trainer.config import Data, Distill, Stage1, StoredRun, spelled_out
 Config = TypeVar("Config", bound=StoredRun)
 _SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}
 _DATA_KEYS = ("corpus", "valid", "test", "to_pivot", "from_pivot", "direct")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Refuses a repeated key, whose first value PyYAML would drop."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        mapping, seen = super().construct_mapping(node, deep), set()
+        for key, _ in node.value:
+            if key.value in seen:
+                problem = f"the key {key.value} is given twice (give several caches as one list)"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+        return mapping
 
 
 def file_and_overrides(words: Sequence[str]) -> tuple[Path | None, Sequence[str]]:
@@ -77,7 +90,7 @@ def _parse(text: str | bytes, name: str) -> Any:
         return _SPECIAL_VALUES.get(node, os.path.expanduser(node) if node else None)
 
     try:
-        return with_special_values(yaml.load(text, yaml.BaseLoader))
+        return with_special_values(yaml.load(text, _TextLoader))
     except yaml.YAMLError as error:
         raise UserError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
 

@@ -3,19 +3,21 @@
 import json
 import logging
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cache_tools import durable
 from cache_tools.console import log
 from cache_tools.errors import UserError, refuse_changes
 
-RUN_FORMAT_VERSION = 1
+RUN_FORMAT_VERSION = 2
 # These change how long or where a run trains, and not what any update computes.
 BUDGET_KEYS = {"epochs", "max_updates", "patience"}
 MACHINE_KEYS = {"out", "device", "precision", "micro_batch_tokens", "gradient_checkpointing"}
+# For a key that is newer than a run, the value that does what the run did. Otherwise the key's default must.
+_BEFORE_THE_KEY_EXISTED = {"exclude_overlap": False}
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -25,6 +27,10 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def is_key_in(dotted: str, keys: Collection[str]) -> bool:
+    return dotted.rpartition(".")[2] in keys
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
@@ -32,10 +38,26 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged: {error}") from None
 
 
+def budget_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flatten(settings).items() if is_key_in(key, BUDGET_KEYS)}
+
+
+class CannotContinueError(UserError):
+    """A run cannot take the budget that it was given."""
+
+
+class Start(NamedTuple):
+    """What a run began with, and goes on with."""
+
+    format_version: int
+    defaults: dict[str, Any]  # empty for a new run
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.vocabulary, self.model = path / "vocabulary", path / "model"
+        self.vocabulary, self.model, self.config = path / "vocabulary", path / "model", path / "config.yaml"
+        self.trained_sentences = path / "trained_sentences.bin"
         self._record, self._result = path / "run.json", path / "result.json"
 
     @property
@@ -53,32 +75,48 @@ class RunFolder:
             )
         return record
 
+    @property
+    def has_begun(self) -> bool:
+        """A run that stopped before its first checkpoint, perhaps on a bad setting, has nothing to protect."""
+        return self.exists and (any(self.path.glob("**/checkpoints/*.safetensors")) or self.model.exists())
+
+    def start(self) -> Start:
+        if not self.has_begun:
+            return Start(RUN_FORMAT_VERSION, {})
+        record = self.record()
+        # Format 1 does not tell defaults from the user's settings, so all of them carry over.
+        defaults = record.get("defaults") or record["settings"] | self.asked_budget()
+        return Start(record["format_version"], _BEFORE_THE_KEY_EXISTED | defaults)
+
     def refuse_foreign(self) -> None:
-        if not self.exists and durable.holds_files(self.path):
+        if self.exists:
+            self.record()
+        elif durable.holds_files(self.path):
             raise UserError(f"{self.path} exists and is not a run, so it was left alone. Choose another out.")
 
     @contextmanager
-    def claim(self, settings: Mapping[str, Any]) -> Iterator[None]:
+    def claim(self, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[None]:
         """Start or continue the run, as its only writer, with the log copied into the folder."""
         self.refuse_foreign()
         fixed = {
             key: value
             for key, value in flatten(json.loads(json.dumps(settings))).items()
-            if key.rpartition(".")[2] not in BUDGET_KEYS | MACHINE_KEYS
+            if not is_key_in(key, BUDGET_KEYS | MACHINE_KEYS)
         }
-        self.path.mkdir(parents=True, exist_ok=True)
+        record = {"format_version": RUN_FORMAT_VERSION, "settings": fixed, "defaults": dict(defaults)}
         if not self.exists:
-            durable.write_json(self._record, {"format_version": RUN_FORMAT_VERSION, "settings": fixed})
-        with (self.path / "train.log").open("a", encoding="utf-8") as log_file:
+            durable.write_json(self._record, record)
+        with durable.naming(self.path), (self.path / "train.log").open("a", encoding="utf-8") as log_file:
             durable.lock(log_file, f"Another process is training in {self.path}.")
-            stored = self.record()["settings"]
-            if stored != fixed and not any(self.path.glob("**/checkpoints/*.safetensors")) and not self.model.exists():
-                self._start_over(fixed)
-            else:
-                refuse_changes(self.path, stored, fixed, "Use the earlier settings to continue it, or a new out.")
-            for torn in self.path.rglob(f".*{durable.PARTIAL_SUFFIX}"):
-                if torn.is_file():
-                    torn.unlink()
+            if self.has_begun:
+                # Stage 1 takes a key that is new to the run from the top level.
+                newer = {prefix + key: value for key, value in defaults.items() for prefix in ("", "stage1.")}
+                remedy = "Use the earlier settings to continue it, or a new out."
+                refuse_changes(self.path, newer | self.record()["settings"], fixed, remedy)
+            elif self.record() != record:
+                shutil.rmtree(self.vocabulary, ignore_errors=True)
+                durable.write_json(self._record, record)
+            durable.remove_torn(self.path)
             handler = logging.StreamHandler(log_file)
             handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
             log.addHandler(handler)
@@ -87,10 +125,18 @@ class RunFolder:
             finally:
                 log.removeHandler(handler)
 
-    def _start_over(self, settings: Mapping[str, Any]) -> None:
-        """A run that stopped before its first checkpoint, perhaps on a bad setting, has nothing to protect."""
-        shutil.rmtree(self.vocabulary, ignore_errors=True)
-        durable.write_json(self._record, {"format_version": RUN_FORMAT_VERSION, "settings": settings})
+    def asked_budget(self) -> dict[str, Any]:
+        """Returns the budget of the latest start."""
+        import yaml  # slow to import, and an export has no use for it
+
+        try:
+            return budget_in(yaml.safe_load(self.config.read_bytes())) if self.config.exists() else {}
+        except (yaml.YAMLError, AttributeError) as error:
+            raise UserError(f"{self.config} is damaged: {' '.join(str(error).split())}") from None
+
+    def is_being_continued(self) -> bool:
+        """Whether training went on after the model was written, and has not finished."""
+        return self.exists and self.model.exists() and self.config.exists() and not self.result(self.asked_budget())
 
     def keep_vocabulary(self, write: Callable[[Path], None]) -> None:
         """It is built once: a resumed run must have the same tokens, whatever library versions it has."""
@@ -116,6 +162,8 @@ def finished_model(path: Path) -> Path:
             raise UserError(f"{path} has not finished training. Run its nmt command again to finish it.")
         if (run.model / "config.json").exists() and not any(run.model.rglob("translator.json")):
             raise UserError(f"{path} is a language model, which does not translate. Give {run.model} as a --teacher.")
+        if run.is_being_continued():
+            log.warning("%s was continued and has not finished, so this is its earlier model", path)
         return run.model
     if not any(path.glob("translator.json")) and not any(path.glob("ctranslate2/translator.json")):
         raise UserError(f"{path} is not a run. Expected the out of nmt train or nmt pivot, or an exported folder.")

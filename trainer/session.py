@@ -22,14 +22,15 @@ from trainer.inference.translator import Translator, TranslatorSettings
 from trainer.models.family import Family
 from trainer.models.transformer import Transformer
 from trainer.provenance import Provenance
+from trainer.run_folder import Start
 from trainer.training.loop import fit, total_updates
 from trainer.training.validation import ValidationSet, Validator
 
 HeldOut = Mapping[str, Sequence[Pair]]  # "valid" and "test", where there are any
 
 
-def open_optional(data: Data | None, direction: Direction) -> Source | None:
-    return Source.open(data, *direction) if data else None
+def open_optional(data: Data | None, direction: Direction, start: Start) -> Source | None:
+    return Source.open(data, *direction, start.format_version) if data else None
 
 
 class Session:
@@ -68,11 +69,15 @@ class Session:
         summary = fit(self.model, mixture, validator, training, folder)
         return summary | {"distilled": {task.source.name: task.distilled_share for task in tasks if task.teacher}}
 
-    def publish(self, folder: Path, direction: Direction, held_out: HeldOut) -> dict[str, Any]:
+    def publish(
+        self, folder: Path, direction: Direction, held_out: HeldOut, overlap: Mapping[str, int]
+    ) -> dict[str, Any]:
         """Write the model as it is now into `folder`/model, and score it on the held-out sets."""
-        return ranks.by_leader(lambda: self._publish(folder, direction, held_out))
+        return ranks.by_leader(lambda: self._publish(folder, direction, held_out, overlap))
 
-    def _publish(self, folder: Path, direction: Direction, held_out: HeldOut) -> dict[str, Any]:
+    def _publish(
+        self, folder: Path, direction: Direction, held_out: HeldOut, overlap: Mapping[str, int]
+    ) -> dict[str, Any]:
         scores = {}
         with durable.replacing_folder(folder / "model") as scratch:
             translator_folder = self._family.write_model(self.model, scratch, direction, self._config.beam)
@@ -81,7 +86,7 @@ class Session:
             for name, pairs in held_out.items():
                 translations = translator.translate([pair.source for pair in pairs])
                 scores[name] = score(translations, pairs, direction.target, self._config.bleu_tokenizer)
-                scores[name]["beam"] = self._config.beam
+                scores[name] |= {"beam": self._config.beam, "overlap": overlap[name]}
                 rows = (
                     {"source": pair.source, "target": pair.target, "hypothesis": own}
                     for pair, own in zip(pairs, translations, strict=True)

@@ -8,13 +8,14 @@ import torch
 
 from cache_tools import durable
 from cache_tools.corpus.reader import read_monolingual
-from trainer import defaults, ranks
+from trainer import ranks
 from trainer.claim import claimed, earlier_result, finish, prepare
 from trainer.config import LanguageModelConfig
-from trainer.data.held_out import random_sets, report_overlap
+from trainer.data.held_out import HeldOutRules, report_overlap
 from trainer.data.sources import Direction, Source
 from trainer.data.stream import Mixture
 from trainer.data.task import Task
+from trainer.defaults import resolve
 from trainer.models.language_model import LanguageModel
 from trainer.models.target_tokens import TargetTokens
 from trainer.training.loop import fit
@@ -25,24 +26,23 @@ _TEXT = Direction("text", "text")
 
 
 def train_language_model(config: LanguageModelConfig) -> dict[str, Any]:
-    prepare(config)
+    start = prepare(config)
     text, given = _open(config.text), _open(config.valid) if config.valid else None
-    size = defaults.language_model_size(text.size) if config.model == "auto" else config.model
-    config = config.with_defaults(defaults.language_model_defaults(size, text.size)).model_copy(update={"model": size})
+    resolved = resolve(config, text.size, start.defaults)
+    config = resolved.config
 
-    with claimed(config, {"text": [text], "valid": [given]}) as run:
+    with claimed(resolved, {"text": [text], "valid": [given]}) as run:
         if result := earlier_result(run, config):
             return result
-        valid = list(given.pairs()) if given else ranks.by_leader(partial(random_sets, [text]))[0]
-        text = text if given else text.without(valid)
-        overlap = ranks.by_leader(partial(report_overlap, {"valid": valid}, [text]))
+        [text], held_out = HeldOutRules(start.format_version, config.exclude_overlap).split([text], {"valid": given})
+        overlap = report_overlap(held_out, [text], run.trained_sentences)
 
         def write_tokens(folder: Path) -> None:
             TargetTokens.choose([text], config.target_tokenizer, config.pieces, config.prune).save(folder)
 
         ranks.by_leader(partial(run.keep_vocabulary, write_tokens))
-        family = LanguageModel(size, TargetTokens.load(run.vocabulary))
-        loss = HeldOutLoss(family, valid, _TEXT, config.max_tokens, config.micro_batch_tokens)
+        family = LanguageModel(config.model, TargetTokens.load(run.vocabulary))
+        loss = HeldOutLoss(family, held_out["valid"], _TEXT, config.max_tokens, config.micro_batch_tokens)
 
         def validate(updater: Updater) -> dict[str, Any]:
             scores = {"loss": loss(updater)}

@@ -8,7 +8,7 @@ import numpy as np
 
 from cache_tools.arrays import Array
 from cache_tools.cache.folder import Folder
-from cache_tools.cache.manifest import Settings
+from cache_tools.cache.manifest import FORMAT_VERSION, Settings
 from cache_tools.cache.records import SETUP, checksum
 
 
@@ -17,7 +17,9 @@ class Drafts:
 
     def __init__(self, root: Folder, settings: Settings, width: int) -> None:
         self._root, self._width = root, width
-        self._folder = f"{SETUP}/drafts-{checksum(json.dumps(asdict(settings) | {'teacher': None}).encode())}"
+        self._folder = (
+            f"{SETUP}/drafts-{FORMAT_VERSION}-{checksum(json.dumps(asdict(settings) | {'teacher': None}).encode())}"
+        )
 
     def write(self, pairs: list[int], states: Array) -> None:
         data = states.astype("<f4").tobytes()

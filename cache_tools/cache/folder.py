@@ -72,17 +72,7 @@ class LocalFolder(Folder):
             durable.flush(self._root / folder)
 
     def create(self, name: str, data: bytes) -> bool:
-        """A torn record fails its checksum, and is then repaired like any damage."""
-        path = self._root / name
-        path.parent.mkdir(exist_ok=True)
-        try:
-            with path.open("xb") as file:
-                file.write(data)
-        except FileExistsError:
-            return False
-        durable.flush(path)
-        durable.flush(path.parent)
-        return True
+        return durable.create_file(self._root / name, data)
 
     def remove(self, name: str) -> None:
         if (path := self._root / name).is_dir():
@@ -91,9 +81,7 @@ class LocalFolder(Folder):
             path.unlink(missing_ok=True)
 
     def remove_torn(self) -> None:
-        for name in self.sizes():
-            if name.endswith(durable.PARTIAL_SUFFIX):
-                self.remove(name)
+        durable.remove_torn(self._root)
 
     def subfolders(self, name: str) -> list[str]:
         return [f"{name}/{path.name}" for path in (self._root / name).iterdir() if path.is_dir()]

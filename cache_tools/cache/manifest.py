@@ -1,9 +1,10 @@
 """What a cache says about itself."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_NEW_IN_FORMAT_2 = ("language_names", "synthetic_pairs")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,17 @@ class Manifest:
     block_rows: int
     shard_blocks: int
     shards: int
+    language_names: list[str] | None = None  # as the prompt has them; format 1 did not store them
+    synthetic_pairs: int = 0
+    format_version: int = FORMAT_VERSION
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(Settings(**fields["settings"]), **{key: fields[key] for key in fields.keys() - {"settings"}})
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        fields = record["manifest"]
+        return cls(**fields | {"settings": Settings(**fields["settings"]), "format_version": record["format_version"]})
+
+    def to_record(self) -> dict[str, Any]:
+        """Returns what the cache's root record holds, in the manifest's own format."""
+        absent = ("format_version", *(_NEW_IN_FORMAT_2 if self.format_version == 1 else ()))
+        fields = {name: value for name, value in asdict(self).items() if name not in absent}
+        return {"format_version": self.format_version, "manifest": fields}

@@ -13,10 +13,10 @@ from cache_tools.cache import tail
 from cache_tools.cache.codec import read_chunk
 from cache_tools.cache.folder import Location
 from cache_tools.cache.plan import Plan
-from cache_tools.cache.records import Ledger
+from cache_tools.cache.records import METADATA, Ledger
 from cache_tools.cache.tail import Positions, TailBasis
 from cache_tools.cache.verify import require_complete
-from cache_tools.corpus.pairs import Pair
+from cache_tools.corpus.pairs import ORIGINS, Origin, Pair
 from cache_tools.errors import UserError
 from cache_tools.tokens import TextTokenizer
 
@@ -43,6 +43,7 @@ class CachedPair:
     line: int
     source: str
     target: str
+    origin: Origin
     positions: Positions[Array] = field(repr=False)
     cache: "Cache" = field(repr=False)
 
@@ -92,14 +93,17 @@ class Cache:
         return Positions(*(self.block_column(block, column.name) for column in fields(Positions)))
 
     def shard_pairs(self, shard: int) -> list[BlockPairs]:
-        columns = [read_chunk(self._shard(shard), name) for name in ("line", "source", "target", "first_row", "length")]
+        attempt = self._shard(shard)
+        columns = [read_chunk(attempt, name) for name in ("line", "source", "target", "first_row", "length")]
+        has_origins = f"origin/{METADATA}" in attempt.checksums  # a shard of real pairs stores none
+        columns.append(read_chunk(attempt, "origin") if has_origins else np.zeros(len(columns[0]), np.uint8))
         numbers, blocks = self.plan.blocks_of(shard), []
         edges = boundaries(self.plan.block_pairs[numbers])
         for chunk, number in enumerate(numbers):
-            lines, sources, targets, first_rows, lengths = (
+            lines, sources, targets, first_rows, lengths, origins = (
                 column[edges[chunk] : edges[chunk + 1]] for column in columns
             )
-            pairs = list(map(Pair, lines.tolist(), sources, targets))
+            pairs = list(map(Pair, lines.tolist(), sources, targets, (ORIGINS[at] for at in origins.tolist())))
             within = first_rows.astype(np.int64) - chunk * self.plan.block_rows
             blocks.append(BlockPairs(number, pairs, within, lengths.astype(np.int64)))
         return blocks

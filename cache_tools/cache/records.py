@@ -102,7 +102,7 @@ class Ledger:
         if "manifest" not in content:
             raise DamagedFileError(root.path(METADATA), "is not the manifest")
         self.identity = checksum(seal(content))
-        self.manifest = Manifest.from_json(content["manifest"])
+        self.manifest = Manifest.from_record(content)
         self.setup = Attempt.named_by(content, root, METADATA)
 
     def shard(self, shard: int) -> Attempt:

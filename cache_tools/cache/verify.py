@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any
 
 from cache_tools.ahead import ahead
-from cache_tools.cache.manifest import FORMAT_VERSION
 from cache_tools.cache.records import Ledger, record_name, signposts
 from cache_tools.errors import DamagedFileError, UserError
 
@@ -57,9 +56,10 @@ def summarise(ledger: Ledger) -> dict[str, Any]:
     manifest, sizes = ledger.manifest, shard_sizes(ledger).values()
     complete = len(sizes) == manifest.shards
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         "complete": complete,
         "pairs": manifest.pairs,
+        "synthetic_pairs": manifest.synthetic_pairs,
         "positions": manifest.positions,
         "shards": manifest.shards,
         "shards_done": len(sizes),

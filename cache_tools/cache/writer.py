@@ -17,14 +17,15 @@ from cache_tools.arrays import Array, boundaries
 from cache_tools.cache import records
 from cache_tools.cache.codec import encode_group
 from cache_tools.cache.folder import Folder
-from cache_tools.cache.manifest import FORMAT_VERSION, Manifest, Settings
+from cache_tools.cache.manifest import Manifest, Settings
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.records import METADATA, RECORDS, SETUP, SHARDS, Ledger, checksum, record_name, seal
 from cache_tools.cache.tail import Positions, concatenate
 from cache_tools.cache.verify import damage_by_shard
 from cache_tools.console import log
-from cache_tools.corpus.pairs import Pair
+from cache_tools.corpus.pairs import ORIGINS, Pair
 from cache_tools.errors import DamagedFileError, UserError, refuse_changes
+from cache_tools.languages import macrolanguage
 
 Files = Mapping[str, bytes]
 Block = tuple[Sequence[Pair], Sequence[int], Positions[Array]]  # the pairs, their lengths, their positions
@@ -54,6 +55,8 @@ def encode_shard(blocks: Sequence[Block], block_rows: int) -> Files:
         "first_row": np.concatenate(first_rows).astype(np.uint32),
         "length": np.concatenate([lengths for _, lengths, _ in blocks]).astype(np.uint32),
     }
+    if any(pair.is_synthetic for pair in pairs):
+        by_pair["origin"] = np.array([ORIGINS.index(pair.origin) for pair in pairs], np.uint8)
     by_position = concatenate([positions.map(padded) for _, _, positions in blocks])
     return encode_group(by_pair, vars(by_position), block_rows)
 
@@ -86,7 +89,7 @@ def write_signposts(root: Folder) -> None:
 def commit_setup(root: Folder, manifest: Manifest, files: Files) -> Ledger:
     """Start a cache, or restore its damaged setup. If another run started it first, that run's setup counts."""
     description = _describe(f"{SETUP}/", files)
-    sealed = seal({"format_version": FORMAT_VERSION, "manifest": asdict(manifest)} | description)
+    sealed = seal(manifest.to_record() | description)
     owners = _owners_of_records(root)
     if owners and checksum(sealed) not in owners:
         if rival := resume(root, manifest.settings):
@@ -109,11 +112,10 @@ def commit_shard(ledger: Ledger, shard: int, files: Files) -> None:
     description = _describe(f"{SHARDS}/{shard:06d}-", files)
     try:
         _write_attempt(ledger.root, description["folder"], files)
+        ledger.root.create(record_name(shard), seal({"cache": ledger.identity, "shard": shard} | description))
     except FileNotFoundError:
-        if ledger.is_recorded(shard):
-            return  # another run finished the cache and swept this attempt away
-        raise
-    ledger.root.create(record_name(shard), seal({"cache": ledger.identity, "shard": shard} | description))
+        if not ledger.is_recorded(shard):  # if it is, another run finished the cache and removed this attempt
+            raise
 
 
 def withdraw_damaged(ledger: Ledger) -> list[int]:
@@ -139,6 +141,9 @@ def _refuse_other_settings(ledger: Ledger, settings: Settings) -> None:
     stored, asked = asdict(ledger.manifest.settings), asdict(settings)
     if stored["revision"] == asked["revision"]:
         del asked["teacher"]  # the same weights under another name or in another folder
+    for side in ("source_lang", "target_lang"):
+        if ledger.manifest.format_version == 1 and stored[side] == macrolanguage(asked[side]).to_tag():
+            del asked[side]  # format 1 stored Twi as Akan
     refuse_changes(ledger.root, stored, asked, "Use the earlier settings to continue it, or a new --out.")
 
 

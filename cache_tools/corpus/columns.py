@@ -1,21 +1,16 @@
 """Which two columns of a table, or keys of a record, hold the source and the target."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
+from cache_tools.corpus.headings import columns_in, language_code_columns, role_columns
+from cache_tools.corpus.pairs import ORIGINS, Pair, Skip
 from cache_tools.errors import UserError
-from cache_tools.languages import code_of_name, matching_codes, own_name, parse_language
+from cache_tools.languages import code_of_label, is_language
 
 HOW_TO_CHOOSE = "Choose them with --columns SOURCE,TARGET (columns: in a config), by name or by number from 1"
-_ROLES = (
-    {"source", "src", "original", "input"},
-    {"target", "tgt", "trg", "translation", "translated", "reference", "output"},
-)
-_KIND = "(?:text|sentence|segment|translation|word)s?"
-_FILLER = re.compile(rf"^{_KIND}[ _.-]+|(?:[ _./-]+{_KIND})+$| ?\([^()]*\)$")
-_NOT_A_SENTENCE = re.compile(r"[-+]?[\d.,:/ %e-]+|\[.*\]|(?:https?://|www\.)\S+|url\d*|CC-BY .*|[A-Za-z]+[-_]?\d+")
 
 
 class AmbiguousColumnsError(UserError):
@@ -23,7 +18,7 @@ class AmbiguousColumnsError(UserError):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnRequest:
     source_lang: str
     target_lang: str
     columns: tuple[str, str] | None = None
@@ -38,6 +33,10 @@ class Wanted:
         return cls(source_lang, target_lang, (names[0], names[1]))
 
     @property
+    def languages(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
+
+    @property
     def numbers(self) -> tuple[int, int] | None:
         """The columns that were chosen by number, counted from 0."""
         if self.columns and all(column.isdecimal() for column in self.columns):
@@ -46,14 +45,11 @@ class Wanted:
 
     def named_in(self, header: Sequence[str]) -> tuple[int, int] | None:
         """The two columns that a header gives for the sides, or None if it names no such pair."""
-        names = [name.strip().casefold() for name in header]
         if self.columns and not self.numbers:
-            choices = [[[at for at, name in enumerate(names) if name == column] for column in self.columns]]
+            names = [name.strip().casefold() for name in header]
+            choices = [tuple([at for at, name in enumerate(names) if name == column] for column in self.columns)]
         else:
-            labels = [_FILLER.sub("", name) for name in names]
-            by_language = [_columns_in(language, labels) for language in (self.source_lang, self.target_lang)]
-            by_role = [[at for at, label in enumerate(labels) if label in role] for role in _ROLES]
-            choices = [by_language, by_role]
+            choices = [tuple(columns_in(language, header) for language in self.languages), role_columns(header)]
         for sources, targets in choices:
             if not sources or not targets:
                 continue
@@ -65,43 +61,58 @@ class Wanted:
             return sources[0], targets[0]
         return None
 
-    def looks_like_header(self, row: Sequence[str]) -> bool:
-        """Whether a row names languages, though not both of the wanted ones."""
-        labels = [_FILLER.sub("", name.strip().casefold()) for name in row]
-        wanted = any(_columns_in(language, labels) for language in (self.source_lang, self.target_lang))
-        # Most three-letter words are the code of some language, so those count only beside a wanted one.
-        code = re.compile(r"[a-z]{2,3}([-_]\w+)?" if wanted else r"[a-z]{2}([-_]\w+)?")
-        codes = {label if code.fullmatch(label) and parse_language(label) else code_of_name(label) for label in labels}
-        # Many words are also the name of some language, so a name alone counts only for the widely used ones.
-        named = any(len(code_of_name(label) or "") == 2 for label in labels)
-        autonyms = {own_name(language).casefold() for language in (self.source_lang, self.target_lang)}
-        return len(codes - {None}) >= 2 or named or not autonyms.isdisjoint(labels)
-
     def names_a_side(self, header: Sequence[str]) -> bool:
         """Whether the sides were given by option or by language, and not just as "source" and "target"."""
-        labels = [_FILLER.sub("", name.strip().casefold()) for name in header]
-        return bool(self.columns or _columns_in(self.source_lang, labels))
+        return bool(self.columns or columns_in(self.source_lang, header) or language_code_columns(header))
 
     def absent_from(self, header: Sequence[str]) -> str:
-        sought = self.columns or (self.source_lang, self.target_lang)
+        sought = self.columns or self.languages
         found = ", ".join(repr(name[:40]) for name in header[:12])
         return f"expected columns for {sought[0]} and {sought[1]}, but found {found}. {HOW_TO_CHOOSE}"
 
-
-def _columns_in(language: str, labels: Sequence[str]) -> list[int]:
-    autonym = own_name(language).casefold()
-    codes = [
-        language if label == autonym else label if parse_language(label) else code_of_name(label) or ""
-        for label in (label if len(label) < 40 else "" for label in labels)
-    ]
-    matches = matching_codes(language, codes)
-    return [at for at, code in enumerate(codes) if code in matches]
+    def oriented(self, pair: Pair, source_label: str, target_label: str) -> Pair | Skip:
+        """Returns a pair that states its own languages with the wanted source first. Either label may be empty."""
+        is_swapped = _is_swapped(self.languages, (source_label.strip(), target_label.strip()))
+        if is_swapped is None:
+            return Skip(pair.line, f"not {self.source_lang} and {self.target_lang}")
+        return pair.swapped() if is_swapped else pair
 
 
-def sentence_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
-    """The columns of a headerless table that hold more than numbers, ids, addresses or attributions."""
-    return [
-        at
-        for at in range(width)
-        if any(not _NOT_A_SENTENCE.fullmatch(cell) for row in rows if at < len(row) and (cell := row[at].strip()))
-    ]
+@lru_cache(maxsize=4096)
+def _is_swapped(languages: tuple[str, str], labels: tuple[str, str]) -> bool | None:
+    """Returns None if the labels fit the languages in neither order."""
+
+    def fits(language: str, label: str) -> bool:
+        return not label or is_language(language, code_of_label(label) or "")
+
+    return False if all(map(fits, languages, labels)) else True if all(map(fits, languages, labels[::-1])) else None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a row has its sentences, and the columns that describe them."""
+
+    request: ColumnRequest
+    sides: tuple[int, int]
+    language_codes: tuple[int, int] | None = None
+    origin: int | None = None
+    is_reversed: bool = False  # whether the file calls the wanted source its target
+
+    @classmethod
+    def of(cls, request: ColumnRequest, sides: tuple[int, int], header: Sequence[str]) -> Self:
+        origin = header.index("origin") if "origin" in header else None
+        for roles in zip(*role_columns(header), strict=False):
+            if set(roles) == set(sides):
+                return cls(request, roles, language_code_columns(header), origin, is_reversed=roles != sides)
+        return cls(request, sides, None, origin)
+
+    def pair(self, line: int, cells: Sequence[str]) -> Pair | Skip:
+        def cell(at: int) -> str:
+            return cells[at] if at < len(cells) else ""
+
+        pair = Pair(line, cell(self.sides[0]), cell(self.sides[1]))
+        if self.origin is not None and cell(self.origin) in ORIGINS:
+            pair = pair._replace(origin=ORIGINS[ORIGINS.index(cell(self.origin))])
+        if self.language_codes:
+            return self.request.oriented(pair, *map(cell, self.language_codes))
+        return pair.swapped() if self.is_reversed else pair

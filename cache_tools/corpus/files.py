@@ -1,10 +1,16 @@
 """A corpus file's bytes and lines, from a path or a URL, compressed or not."""
 
 import codecs
+import errno
 import lzma
+import os
+import shutil
+import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path, PurePosixPath
 from typing import IO
 from urllib.parse import urlsplit
@@ -13,6 +19,9 @@ from cache_tools.errors import UserError
 from cache_tools.urls import without_secrets
 
 MAX_RECORD_BYTES = 1 << 20
+MAX_EMPTY_LINES = 2_000_000  # in a row. A spreadsheet can end in 1,048,576 of them
+MAX_EXPANSION = 200  # of a packed part that has to be held in memory. Text expands 3 to 20 times
+_SMALL_BYTES = 32 << 20
 _COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
 
 
@@ -28,26 +37,42 @@ class CorpusFile:
         if not Path(self.location).expanduser().exists():
             raise UserError(f"{self.name} cannot be read: No such file or directory.")
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def _open(self) -> IO[bytes]:
         import smart_open
 
+        stream: IO[bytes] = smart_open.open(self.location, "rb", compression=self.compression or "disable")
+        return stream
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
         try:
-            with smart_open.open(self.location, "rb", compression=self.compression or "disable") as stream:
+            with self._open() as stream:
                 yield stream
         except Exception as error:
             from urllib3.exceptions import HTTPError
 
             # Each decompressor has an error type of its own, and zstd's module moves between Python versions.
-            unreadable = (
-                OSError | EOFError | NotImplementedError | ImportError | HTTPError | lzma.LZMAError | zlib.error
-            )
+            damaged = EOFError | lzma.LZMAError | zlib.error | zipfile.BadZipFile
+            unreadable = damaged | OSError | NotImplementedError | ImportError | HTTPError
             if not isinstance(error, unreadable) and type(error).__name__ != "ZstdError":
                 raise
+            if getattr(error, "errno", None) == errno.ENOSPC:  # from writing a copy, not from reading
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir()) from None
             cause = getattr(error, "strerror", None) or str(error)
             query = urlsplit(self.location).query if "://" in self.location else ""
             cause = cause.replace(self.location, self.name).replace(query or "\0", "")
             raise UserError(f"{self.name} cannot be read: {cause}.") from None
+
+    @contextmanager
+    def open_seekable(self) -> Iterator[IO[bytes]]:
+        """Opens a file whose format is read from its end."""
+        with self.open() as stream:
+            if self.compression or "://" in self.location or not stream.seekable():
+                with tempfile.TemporaryFile() as copy:
+                    shutil.copyfileobj(stream, copy)
+                    yield copy
+            else:
+                yield stream
 
     def lines(self) -> Iterator[str]:
         with self.open() as stream:
@@ -56,7 +81,22 @@ class CorpusFile:
             if first and second is None and first.count("\r") > 1:
                 raise self.error(1, "its lines end with a bare CR. Save it with LF or CRLF line endings")
             yield from (line for line in (first, second) if line is not None)
-            yield from lines
+            empty = 0  # held back, so that no parser works through a run that is then refused
+            for number, line in enumerate(lines, 3):
+                if line:
+                    yield from repeat("", empty)
+                    yield line
+                    empty = 0
+                elif (empty := empty + 1) > MAX_EMPTY_LINES:
+                    raise self.error(number, f"over the limit of {MAX_EMPTY_LINES:,} empty lines in a row")
+            yield from repeat("", empty)
+
+    def refuse_expansion(self, part: str, packed_bytes: int, unpacked_bytes: int) -> None:
+        if unpacked_bytes > max(_SMALL_BYTES, MAX_EXPANSION * packed_bytes):
+            raise UserError(
+                f"{self.name}: {part} unpacks from {packed_bytes:,} bytes to {unpacked_bytes:,}, which is over the "
+                f"limit of {MAX_EXPANSION} times. Expected one sentence in each cell."
+            )
 
     def error(self, line: int, cause: str) -> UserError:
         return UserError(f"{self.name}, line {line}: {cause}.")

@@ -4,18 +4,16 @@ import random
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from cache_tools.corpus.columns import Wanted
+from cache_tools.corpus.columns import ColumnRequest
 from cache_tools.corpus.files import CorpusFile, read_lines
-from cache_tools.corpus.formats.aligned import read_aligned
-from cache_tools.corpus.formats.records import read_json, read_parquet
-from cache_tools.corpus.formats.tables import read_table
-from cache_tools.corpus.formats.tmx import read_tmx
-from cache_tools.corpus.pairs import Corpus, Pair, Skipped
+from cache_tools.corpus.formats.by_ending import read_files
+from cache_tools.corpus.pairs import Corpus, Pair, Skip, Skipped
+from cache_tools.corpus.swapped import look_swapped
 from cache_tools.errors import UserError
-from cache_tools.languages import standard_code
+from cache_tools.languages import english_name, standard_code
 
 MAX_CHARACTERS = 4096
-_READERS = {".json": read_json, ".jsonl": read_json, ".ndjson": read_json, ".parquet": read_parquet, ".tmx": read_tmx}
+_IDENTIFIED_PAIRS = 50
 
 
 def read_corpus(
@@ -31,11 +29,18 @@ def read_corpus(
         raise UserError("Both a limit and a sample were given. Use one of them.")
     files = [CorpusFile(location) for location in locations]
     name = " + ".join(file.name for file in files)
-    wanted = Wanted.parse(standard_code(source_lang), standard_code(target_lang), columns)
+    request = ColumnRequest.parse(standard_code(source_lang), standard_code(target_lang), columns)
     skipped = Skipped()
-    corpus = Corpus(usable_pairs(_read_files(files, wanted), skipped, limit), name, skipped)
+    corpus = Corpus(usable_pairs(read_files(files, request), skipped, limit), name, skipped)
     if not corpus:
         raise UserError(". ".join([f"{name} has no usable pairs", *(f"Skipped {why}" for why in skipped.describe(5))]))
+    identified = [corpus[at] for at in seeded_sample(len(corpus), _IDENTIFIED_PAIRS)]
+    if not columns and look_swapped(identified, source_lang, target_lang):
+        raise UserError(
+            f"The sides of {name} look swapped: the source reads as {english_name(target_lang)}, and the target as "
+            f"{english_name(source_lang)}. Swap the files or the languages, or say which side is which, source first, "
+            "as in --columns 2,1 (columns: in a config). If they are right as they are, give --columns 1,2."
+        )
     if sample and sample < len(corpus):
         return Corpus(map(corpus.__getitem__, seeded_sample(len(corpus), sample)), name, skipped)
     return corpus
@@ -63,34 +68,24 @@ def seeded_sample(population: int, count: int, seed: int | str = 0) -> list[int]
     return sorted(random.Random(seed).sample(range(population), min(count, population)))
 
 
-def usable_pairs(pairs: Iterable[Pair], skipped: Skipped, limit: int | None = None) -> Iterator[Pair]:
-    kept = 0
-    blank_lines: list[int] = []  # not reported if they turn out to end the file
-    for line, raw_source, raw_target in pairs:
+def usable_pairs(rows: Iterable[Pair | Skip], skipped: Skipped, limit: int | None = None) -> Iterator[Pair]:
+    kept = last_filled = 0
+    for row in rows:
         if kept == limit:
             continue
-        source, target = raw_source.strip(), raw_target.strip()
-        if not source and not target:
-            blank_lines.append(line)
+        if isinstance(row, Skip):
+            skipped.add(row.reason, last_filled := row.line)
             continue
-        for blank in blank_lines:
-            skipped.add("empty", blank)
-        blank_lines.clear()
+        source, target = (side.strip().strip("\ufeff").strip() for side in (row.source, row.target))
+        if not source and not target:
+            skipped.add("empty", row.line)
+            continue
+        last_filled = row.line
         if not source or not target:
-            skipped.add("an empty side", line)
+            skipped.add("an empty side", row.line)
         elif max(len(source), len(target)) > MAX_CHARACTERS:
-            skipped.add(f"over {MAX_CHARACTERS} characters", line)
+            skipped.add(f"over {MAX_CHARACTERS} characters", row.line)
         else:
             kept += 1
-            yield Pair(line, source, target)
-
-
-def _read_files(files: Sequence[CorpusFile], wanted: Wanted) -> Iterator[Pair]:
-    if len(files) == 1:
-        return _READERS.get(files[0].plain_name.suffix, read_table)(files[0], wanted)
-    if len(files) != 2 or any(file.plain_name.suffix in {*_READERS, ".csv", ".tsv"} for file in files):
-        raise UserError(
-            f"The corpus is {', '.join(file.name for file in files) or 'empty'}. Expected two line-aligned text files "
-            "(source, then target), or one file that holds both sides."
-        )
-    return read_aligned(files[0], files[1], wanted.source_lang, wanted.target_lang)
+            yield Pair(row.line, source, target, row.origin)
+    skipped.forget_from("empty", last_filled)  # empty rows at the end of a file are not worth a warning

@@ -8,7 +8,7 @@ import numpy as np
 
 from cache_tools.ahead import ahead
 from cache_tools.arrays import Array
-from cache_tools.cache.likelihood import PairLosses
+from cache_tools.cache.likelihood import PairLosses, highest, length_groups
 from cache_tools.cache.reader import Cache
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.pages.page import new_chart, write_page
@@ -28,14 +28,14 @@ class CacheReport:
     @classmethod
     def of(cls, cache: Cache, worst: int) -> Self:
         scores = PairLosses.of(cache)
-        losses, lengths, numbers = scores.losses, scores.lengths, scores.least_likely(worst).tolist()
-        pairs = cache.pairs(numbers)
+        losses, lengths, numbers = scores.losses, scores.lengths, highest(scores.suspicion, worst).tolist()
+        pairs, shown = cache.pairs(numbers), {"loss": losses, "excess": scores.excess, "suspicion": scores.suspicion}
         return cls(
             *_top_k_figures(cache),
             loss=float(np.average(losses, weights=lengths)),
             loss_by_length=_by_length(losses, lengths),
             least_likely=[
-                {"pair": at, "loss": float(losses[at]), "excess": float(scores.excess[at]), **pairs[at]._asdict()}
+                {"pair": at, **{name: float(values[at]) for name, values in shown.items()}, **pairs[at]._asdict()}
                 for at in numbers
             ],
         )
@@ -68,8 +68,7 @@ def _top_k_figures(cache: Cache) -> tuple[list[float], float]:
 
 
 def _by_length(losses: Array, lengths: Array) -> list[dict[str, float]]:
-    groups = np.searchsorted(np.unique(np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS + 1))), lengths)
     return [
-        {"tokens": float(lengths[own].mean()), "pairs": int(own.sum()), "loss": float(losses[own].mean())}
-        for own in (groups == group for group in np.unique(groups))
+        {"tokens": float(lengths[members].mean()), "pairs": len(members), "loss": float(losses[members].mean())}
+        for members in length_groups(lengths, _LENGTH_GROUPS)
     ]

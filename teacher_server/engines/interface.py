@@ -24,11 +24,18 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Request:
+    """A prompt to continue."""
+
+    prompt: list[int]
+    max_tokens: int
+    seed: int = 0  # its own, so that a sampled reply does not depend on its batch
+
+
+@dataclass(frozen=True)
 class Sampling:
     stop_ids: list[int]
-    max_tokens: int
     temperature: float  # 0 is greedy
-    seed: int
 
 
 class Engine(Protocol):
@@ -41,7 +48,7 @@ class Engine(Protocol):
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         """[target positions, width], after the final norm. Most or all of the prompts start with `prefix`."""
 
-    def generate(self, prompts: Sequence[list[int]], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
+    def generate(self, requests: Sequence[Request], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
         """Each prompt's continuation, up to and including its first stop id."""
 
     def close(self) -> None: ...

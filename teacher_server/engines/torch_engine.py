@@ -15,7 +15,7 @@ from cache_tools.hub import load_pretrained
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.decoding import decode
 from teacher_server.engines.int8 import Int8Linear
-from teacher_server.engines.interface import Example, Sampling
+from teacher_server.engines.interface import Example, Request, Sampling
 from teacher_server.engines.layer import NewLinear
 from teacher_server.engines.packed import PackedForward, can_pack
 from teacher_server.engines.precision import teacher_dtype
@@ -56,25 +56,25 @@ class TorchEngine:
         rows = (hidden[at, len(example.prompt) - 1 : len(example.inputs)] for at, example in enumerate(examples))
         return torch.cat(list(rows))
 
-    def generate(self, prompts: Sequence[list[int]], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
+    def generate(self, requests: Sequence[Request], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
         if self._packed:
             self._packed.use_prefix(prefix)
-            return decode(self._packed, self.head, prompts, sampling)
-        ids = pad_sequence([torch.tensor(prompt) for prompt in prompts], True, -1, "left").to(self._model.device)
+            return decode(self._packed, self.head, requests, sampling)
+        ids = pad_sequence([torch.tensor(one.prompt) for one in requests], True, -1, "left").to(self._model.device)
         randomness = {"do_sample": True, "temperature": sampling.temperature, "top_k": 0}
-        torch.manual_seed(sampling.seed)
+        torch.manual_seed(requests[0].seed)
         generated = self._model.generate(
             ids.clamp(min=0),
             attention_mask=(ids >= 0).long(),
-            max_new_tokens=sampling.max_tokens,
+            max_new_tokens=max(request.max_tokens for request in requests),
             eos_token_id=sampling.stop_ids,
             pad_token_id=sampling.stop_ids[0],
             **(randomness if sampling.temperature else {"do_sample": False}),
         )
         stops = set(sampling.stop_ids)
         return [
-            row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))]
-            for row in generated[:, ids.shape[1] :].tolist()
+            row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))][: request.max_tokens]
+            for row, request in zip(generated[:, ids.shape[1] :].tolist(), requests, strict=True)
         ]
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ from torch import Tensor
 from cache_tools.compute.device import choose_device
 from cache_tools.errors import UserError
 from teacher_server.checkpoint import Checkpoint
-from teacher_server.engines.interface import Example, Sampling
+from teacher_server.engines.interface import Example, Request, Sampling
 from teacher_server.engines.precision import teacher_dtype
 from teacher_server.head import Head
 from teacher_server.options import EngineOptions
@@ -79,15 +79,14 @@ class VllmEngine:
         rows = [state[-len(example.target) :] for state, example in zip(states, examples, strict=True)]
         return torch.cat(rows).to(self._device, self._dtype)
 
-    def generate(self, prompts: Sequence[list[int]], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
+    def generate(self, requests: Sequence[Request], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
         from vllm import SamplingParams
 
-        shared = {"temperature": sampling.temperature, "max_tokens": sampling.max_tokens}
+        shared = {"temperature": sampling.temperature, "stop_token_ids": sampling.stop_ids, "detokenize": False}
         parameters = [
-            SamplingParams(**shared, stop_token_ids=sampling.stop_ids, seed=sampling.seed + at, detokenize=False)
-            for at in range(len(prompts))
+            SamplingParams(**shared, max_tokens=request.max_tokens, seed=request.seed) for request in requests
         ]
-        inputs = [{"prompt_token_ids": prompt} for prompt in prompts]
+        inputs = [{"prompt_token_ids": request.prompt} for request in requests]
         outputs = self._with_runner("generate").generate(inputs, parameters, use_tqdm=False)
         return [list(output.outputs[0].token_ids) for output in outputs]
 

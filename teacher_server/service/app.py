@@ -12,19 +12,23 @@ from starlette.requests import ClientDisconnect
 
 from cache_tools.console import printable
 from cache_tools.errors import UserError
+from teacher_server.cancellation import AbandonedError
 from teacher_server.service import routes
 from teacher_server.service.guard import Guard
-from teacher_server.service.jobs import BusyError, JobQueue
+from teacher_server.service.jobs import BusyError, InUseError, JobQueue
 from teacher_server.service.metrics import RequestTimer, new_registry
 from teacher_server.service.schemas import Health, Problem
 from teacher_server.service.store import NotFoundError, Store
 from teacher_server.teacher import Teacher
 
+# Nobody receives a 499. It counts the clients that left, in the metrics.
+_STATUSES = {NotFoundError: 404, InUseError: 409, BusyError: 429, AbandonedError: 499, ClientDisconnect: 499}
 _REFUSALS = {
     400: "The body cannot be read.",
     401: "The bearer token is missing or wrong.",
     403: "The request is not to and from loopback, and the service has no token.",
     404: "There is no such job, corpus, cache or file.",
+    409: "An unfinished job needs it.",
     413: "The body is over its limit.",
     422: "The request is invalid, or over a limit.",
     429: "The queue is full.",
@@ -36,7 +40,7 @@ def create_app(teacher: Teacher, store: Store, queue: JobQueue, ready: threading
     registry = new_registry(teacher, queue)
     app.add_middleware(Guard, token=token)
     app.add_middleware(RequestTimer, registry=registry)
-    for kind in (UserError, RequestValidationError, ClientDisconnect):
+    for kind in (UserError, RequestValidationError, ClientDisconnect, AbandonedError):
         app.add_exception_handler(kind, _refuse)
 
     # The guard enforces the token. This only puts it in the OpenAPI document.
@@ -44,7 +48,8 @@ def create_app(teacher: Teacher, store: Store, queue: JobQueue, ready: threading
         "dependencies": [Depends(HTTPBearer(auto_error=False))] if token else [],
         "responses": {status: {"model": Problem, "description": text} for status, text in _REFUSALS.items()},
     }
-    for router in (routes.teacher_routes(teacher, queue), routes.job_routes(store, queue), routes.cache_routes(store)):
+    routers = routes.teacher_routes(teacher, queue), routes.job_routes(store, queue), routes.cache_routes(store, queue)
+    for router in routers:
         app.include_router(router, prefix="/v1", **guarded)
 
     @app.get("/healthz", tags=["probes"])
@@ -73,5 +78,4 @@ async def _refuse(request: Request, error: Exception) -> JSONResponse:
         )
     else:
         detail = str(error)
-    status = 404 if isinstance(error, NotFoundError) else 429 if isinstance(error, BusyError) else 422
-    return JSONResponse({"detail": printable(detail)}, status)
+    return JSONResponse({"detail": printable(detail)}, _STATUSES.get(type(error), 422))

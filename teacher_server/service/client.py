@@ -107,9 +107,9 @@ def _download(service: Service, cache_id: str, out: Folder, ledger: Ledger | Non
 
     sealed = fetch(METADATA)
     root = parse_record(sealed, METADATA)
-    if root["format_version"] != FORMAT_VERSION:
+    if root["format_version"] > FORMAT_VERSION:
         raise UserError(f"{service.name} writes cache format {root['format_version']}. Use the same Stillhouse as it.")
-    ledger = ledger or writer.commit_setup(out, Manifest.from_json(root["manifest"]), fetch_attempt(root))
+    ledger = ledger or writer.commit_setup(out, Manifest.from_record(root), fetch_attempt(root))
     if ledger.identity != checksum(sealed):
         raise UserError(f"{out} was begun on another machine or engine, with another basis. Use a new --out.")
     for shard in writer.withdraw_damaged(ledger):

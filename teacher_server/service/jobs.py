@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, astuple
 
@@ -10,10 +11,10 @@ import xxhash
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import require_whole
 from cache_tools.console import log
-from cache_tools.errors import UserError
+from cache_tools.errors import UserError, describe_error
 from teacher_server.options import CacheRequest, cache_settings
 from teacher_server.precompute import Precompute
-from teacher_server.prompts import Prompter
+from teacher_server.prompts import Prompt, Prompter
 from teacher_server.service.schemas import MAX_QUEUED_JOBS, Job, JobState
 from teacher_server.service.store import NotFoundError, Store
 from teacher_server.teacher import Teacher
@@ -25,12 +26,17 @@ class BusyError(UserError):
     pass
 
 
+class InUseError(UserError):
+    pass
+
+
 class JobQueue:
     def __init__(self, store: Store, teacher: Teacher) -> None:
         self._store, self._teacher = store, teacher
         self._jobs = {job.id: job for job in store.jobs()}
         self._changed = threading.Condition()
         self._closing = False
+        self._running: Job | None = None  # a cancelled job still writes until its batch ends
         self.positions_computed = 0
 
     def all(self) -> list[Job]:
@@ -50,17 +56,18 @@ class JobQueue:
 
     def submit(self, corpus_id: str, request: CacheRequest) -> Job:
         """The same work is the same job. One that failed, was cancelled or has a damaged cache is queued again."""
-        self._store.require_corpus(corpus_id)
+        self._teacher.checkpoint.require_unchanged()
         job_id = self._id_of(corpus_id, request)
         is_whole = job_id in self._jobs and self._jobs[job_id].state == "done" and self._is_whole(job_id)
         with self._changed:
             if not is_whole and job_id not in {job.id for job in self.unfinished()}:
                 self.require_room()
+                self._store.require_corpus(corpus_id)  # it may have been deleted meanwhile
                 order = max((job.order for job in self._jobs.values()), default=0) + 1
                 job = Job(id=job_id, state="queued", order=order, corpus=corpus_id, request=request)
                 self._store.save_job(job)
                 self._jobs[job_id] = job
-                self._changed.notify()
+                self._changed.notify_all()
             return self._jobs[job_id]
 
     def cancel(self, job_id: str) -> Job:
@@ -68,10 +75,30 @@ class JobQueue:
         self._move(self.get(job_id), "cancelled")
         return self.get(job_id)
 
+    def delete_cache(self, cache_id: str) -> None:
+        """Removes a cache, finished or not, and its job."""
+        with self._changed:
+            self._wait_until_unused(lambda job: job.id == cache_id, f"Cache {cache_id}")
+            self._store.delete_cache(cache_id)
+            self._jobs.pop(cache_id, None)
+
+    def delete_corpus(self, corpus_id: str) -> None:
+        with self._changed:
+            self._wait_until_unused(lambda job: job.corpus == corpus_id, f"Corpus {corpus_id}")
+            self._store.require_corpus(corpus_id).unlink()
+
+    def _wait_until_unused(self, uses_it: Callable[[Job], bool], name: str) -> None:
+        def users() -> list[Job]:
+            return list(filter(uses_it, self.unfinished()))
+
+        self._changed.wait_for(lambda: users() or not (self._running and uses_it(self._running)))
+        if users():
+            raise InUseError(f"{name} is in use by job {users()[0].id}. Cancel the job, or wait for it.")
+
     def close(self) -> None:
         with self._changed:
             self._closing = True
-            self._changed.notify()
+            self._changed.notify_all()
 
     def work(self) -> None:
         while True:
@@ -79,15 +106,18 @@ class JobQueue:
                 self._changed.wait_for(lambda: self._closing or self.unfinished())
                 if self._closing:
                     return
-                job = self.unfinished()[0]
+                job = self._running = self.unfinished()[0]
             try:
                 self._run(job)
             except Exception as error:
                 expected = isinstance(error, UserError | OSError)
                 log.error("Job %s failed: %s", job.id, error, exc_info=not expected)
-                job.error = str(error) if expected else f"{type(error).__name__}; the service's log has the details"
+                job.error = describe_error(error) if expected else f"{type(error).__name__}; see the service's log"
                 with suppress(OSError):  # a full disk may be the very cause
                     self._move(job, "failed")
+            with self._changed:
+                self._running = None
+                self._changed.notify_all()
 
     def _run(self, job: Job) -> None:
         if self._id_of(job.corpus, job.request) != job.id:
@@ -118,7 +148,8 @@ class JobQueue:
 
     def _id_of(self, corpus_id: str, request: CacheRequest) -> str:
         settings = cache_settings(self._teacher.identity, request, corpus_id)
-        Prompter.for_cache(self._teacher.checkpoint, settings, ())  # refuses a prompt that this teacher cannot take
+        # This refuses a prompt that the teacher cannot take.
+        Prompter(self._teacher.checkpoint, Prompt.for_settings(settings, ()))
         return xxhash.xxh3_128_hexdigest(json.dumps(asdict(settings) | {"teacher": None}).encode())
 
     def _is_whole(self, job_id: str) -> bool:

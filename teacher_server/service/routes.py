@@ -1,6 +1,8 @@
 """The endpoints under /v1."""
 
+import asyncio
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
@@ -13,8 +15,9 @@ from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import summarise
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
+from teacher_server.cancellation import client_has_left
 from teacher_server.options import TeacherIdentity
-from teacher_server.prompts import Prompter
+from teacher_server.prompts import Prompt, Prompter
 from teacher_server.scoring import score_pairs
 from teacher_server.service import schemas
 from teacher_server.service.jobs import BusyError, JobQueue
@@ -22,11 +25,17 @@ from teacher_server.service.schemas import MAX_WAITING_REQUESTS, CacheSummary, J
 from teacher_server.service.store import NotFoundError, Store, parse_corpus
 from teacher_server.teacher import Teacher
 from teacher_server.templates import Template
-from teacher_server.translation import translate_sentences
+from teacher_server.translation import TOO_LONG, translate_sentences
 
 T = TypeVar("T")
 IdInPath = Annotated[str, Path(pattern=schemas.ID_PATTERN)]
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
+
+
+async def _note_departure(connection: Request, has_left: threading.Event) -> None:
+    while (await connection.receive())["type"] != "http.disconnect":
+        pass
+    has_left.set()
 
 
 def teacher_routes(teacher: Teacher, queue: JobQueue) -> APIRouter:
@@ -34,41 +43,48 @@ def teacher_routes(teacher: Teacher, queue: JobQueue) -> APIRouter:
     # Threads of their own, so that requests waiting for the model never hold up the other endpoints.
     waiting = CapacityLimiter(MAX_WAITING_REQUESTS)
 
-    async def in_turn(work: Callable[[], T]) -> T:
+    async def in_turn(work: Callable[[], T], connection: Request) -> T:
+        """Runs `work` in a thread, and stops it at its next batch or token if the client leaves."""
         if not waiting.available_tokens:
             raise BusyError(f"The limit of {MAX_WAITING_REQUESTS} waiting requests is reached. Try again shortly.")
-        return await to_thread.run_sync(work, limiter=waiting)
+        client_has_left.set(has_left := threading.Event())
+        watcher = asyncio.create_task(_note_departure(connection, has_left))
+        try:
+            return await to_thread.run_sync(work, limiter=waiting)
+        finally:
+            watcher.cancel()
 
     def prompter(request: schemas.Prompted) -> Prompter:
-        return Prompter(teacher.checkpoint, Template.parse(request.prompt), request.source_lang, request.target_lang)
+        prompt = Prompt(Template.parse(request.prompt), (request.source_lang, request.target_lang))
+        return Prompter(teacher.checkpoint, prompt)
 
     @router.get("/teacher")
     async def describe_teacher() -> TeacherIdentity:
         return teacher.identity
 
     @router.post("/score")
-    async def score(request: schemas.ScoreRequest) -> schemas.Scores:
+    async def score(request: schemas.ScoreRequest, connection: Request) -> schemas.Scores:
         """The teacher's top k and the gold token's log-probability at each target position."""
         pairs = [Pair(number, pair.source.strip(), pair.target.strip()) for number, pair in enumerate(request.pairs, 1)]
         scored = await in_turn(
-            lambda: score_pairs(teacher, prompter(request), pairs, request.top_k, request.temperature)
+            lambda: score_pairs(teacher, prompter(request), pairs, request.top_k, request.temperature), connection
         )
         return schemas.Scores.model_validate({"pairs": scored})
 
     @router.post("/translate")
-    async def translate(request: schemas.TranslateRequest) -> schemas.Translations:
-        """One greedy translation for each sentence."""
-        translations = await in_turn(lambda: translate_sentences(teacher, prompter(request), request.sentences))
-        if None in translations:
+    async def translate(request: schemas.TranslateRequest, connection: Request) -> schemas.Translations:
+        """One translation for each sentence. It is empty if the teacher gave no usable reply."""
+        results = await in_turn(lambda: translate_sentences(teacher, prompter(request), request.sentences), connection)
+        if TOO_LONG in (faults := [result.fault for result in results]):
             limit = f"the teacher's context of {teacher.checkpoint.context} tokens"
-            raise UserError(f"Sentence {translations.index(None) + 1} is over the limit of {limit}.")
-        return schemas.Translations(translations=[translation or "" for translation in translations])
+            raise UserError(f"Sentence {faults.index(TOO_LONG) + 1} is over the limit of {limit}.")
+        return schemas.Translations(translations=[result.text for result in results], faults=faults)
 
     @router.post("/unload")
-    async def unload() -> schemas.Health:
+    async def unload(connection: Request) -> schemas.Health:
         """Free the device now, unless a job needs it. The next request loads the model again."""
         if not queue.unfinished():
-            await in_turn(teacher.unload)
+            await in_turn(teacher.unload, connection)
         return schemas.Health(model_loaded=teacher.loaded)
 
     return router
@@ -87,6 +103,15 @@ def job_routes(store: Store, queue: JobQueue) -> APIRouter:
                 await to_thread.run_sync(body.write, data)
             body.seek(0)
             return await to_thread.run_sync(store.add_corpus, parse_corpus(body))
+
+    @router.get("/corpora")
+    def list_corpora() -> list[schemas.CorpusSize]:
+        return [schemas.CorpusSize(corpus=corpus, bytes=size) for corpus, size in store.corpus_sizes().items()]
+
+    @router.delete("/corpora/{corpus_id}", status_code=204)
+    def delete_corpus(corpus_id: IdInPath) -> None:
+        """Remove a corpus that no unfinished job needs. Its caches stay."""
+        queue.delete_corpus(corpus_id)
 
     @router.post("/jobs")
     def submit_job(request: schemas.JobRequest) -> Job:
@@ -111,7 +136,7 @@ def job_routes(store: Store, queue: JobQueue) -> APIRouter:
     return router
 
 
-def cache_routes(store: Store) -> APIRouter:
+def cache_routes(store: Store, queue: JobQueue) -> APIRouter:
     router = APIRouter(tags=["caches"])
     file_response: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": _BYTES}}}
 
@@ -128,6 +153,11 @@ def cache_routes(store: Store) -> APIRouter:
         if cache_id not in store.cache_ids():
             raise NotFoundError(f"There is no cache {cache_id}.")
         return CacheSummary(id=cache_id, **summarise(Ledger(store.cache_path(cache_id))))
+
+    @router.delete("/caches/{cache_id}", status_code=204)
+    def delete_cache(cache_id: IdInPath) -> None:
+        """Remove a cache and its job. An unfinished job has to be cancelled first."""
+        queue.delete_cache(cache_id)
 
     @router.get("/caches/{cache_id}/files/{name:path}", response_class=FileResponse, responses=file_response)
     def download_file(cache_id: IdInPath, name: str) -> FileResponse:

@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from cache_tools.corpus.pairs import Origin
 from cache_tools.corpus.reader import MAX_CHARACTERS
 from teacher_server.options import MAX_SHOTS, MAX_TEMPERATURE, MAX_TOP_K, CacheRequest
-from teacher_server.templates import MAX_TEMPLATE_CHARACTERS
+from teacher_server.templates import BUILT_IN, MAX_TEMPLATE_CHARACTERS, TRANSLATING_PROMPT
 
 MAX_BODY_BYTES = 16 << 20
 MAX_CORPUS_BYTES = 16 << 30
@@ -25,6 +26,13 @@ def _text(value: str) -> str:
 Sentence = Annotated[str, Field(max_length=MAX_CHARACTERS), AfterValidator(_text)]
 Id = Annotated[str, Field(pattern=ID_PATTERN)]
 Temperature = Annotated[float, Field(ge=1 / MAX_TEMPERATURE, le=MAX_TEMPERATURE)]
+PromptText = Annotated[
+    str,
+    Field(
+        max_length=MAX_TEMPLATE_CHARACTERS, description=f"{', '.join(BUILT_IN)}, or a template's text. Never a file."
+    ),
+    AfterValidator(_text),
+]
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
@@ -39,16 +47,13 @@ class TextPair(Request):
 
 class CorpusLine(TextPair):
     line: Annotated[int, Field(ge=1, lt=1 << 63)] | None = Field(None, description="Its line in the original file.")
+    origin: Origin = Field("real", description="The side that a teacher wrote, if any.")
 
 
 class Prompted(Request):
     source_lang: str = Field(max_length=35, examples=["de"])
     target_lang: str = Field(max_length=35, examples=["en"])
-    prompt: Annotated[str, AfterValidator(_text)] = Field(
-        "concise",
-        max_length=MAX_TEMPLATE_CHARACTERS,
-        description="concise, paper, target-only, or a template's text. Never a file's name.",
-    )
+    prompt: PromptText = "concise"
 
 
 class JobRequest(Prompted):
@@ -70,6 +75,7 @@ class ScoreRequest(Prompted):
 
 
 class TranslateRequest(Prompted):
+    prompt: PromptText = TRANSLATING_PROMPT
     sentences: list[Sentence] = Field(min_length=1, max_length=MAX_SENTENCES)
 
 
@@ -77,6 +83,11 @@ class StoredCorpus(BaseModel):
     corpus: Id
     pairs: int
     skipped: list[str]
+
+
+class CorpusSize(BaseModel):
+    corpus: Id
+    bytes: int
 
 
 class Job(BaseModel):
@@ -107,6 +118,7 @@ class Scores(BaseModel):
 
 class Translations(BaseModel):
     translations: list[str]
+    faults: list[str | None] = Field(description="For each sentence, why its translation was left empty, if it was.")
 
 
 class CacheSummary(BaseModel):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
@@ -25,13 +26,17 @@ class NotFoundError(UserError):
 
 
 def corpus_lines(pairs: Iterable[Pair]) -> Iterator[bytes]:
-    return (json.dumps(pair._asdict(), ensure_ascii=False).encode() + b"\n" for pair in pairs)
+    return (json.dumps({"line": pair.line} | pair.as_record(), ensure_ascii=False).encode() + b"\n" for pair in pairs)
 
 
 def parse_corpus(stream: IO[bytes]) -> Iterator[CorpusLine]:
     for number, line in enumerate(read_lines(stream, "The corpus"), 1):
         try:
-            yield CorpusLine.model_validate_json(line) if line.strip() else CorpusLine(source="", target="", line=None)
+            yield (
+                CorpusLine.model_validate_json(line)
+                if line.strip()
+                else CorpusLine(source="", target="", line=None, origin="real")
+            )
         except ValidationError as error:
             problem = error.errors()[0]
             raise UserError(
@@ -40,7 +45,7 @@ def parse_corpus(stream: IO[bytes]) -> Iterator[CorpusLine]:
 
 
 def _numbered(lines: Iterable[CorpusLine]) -> Iterator[Pair]:
-    return (Pair(line.line or number, line.source, line.target) for number, line in enumerate(lines, 1))
+    return (Pair(line.line or number, line.source, line.target, line.origin) for number, line in enumerate(lines, 1))
 
 
 class Store:
@@ -50,6 +55,7 @@ class Store:
             (root / folder).mkdir(parents=True, exist_ok=True)
         self._lock = (root / "lock").open("a")
         durable.lock(self._lock, f"Another teacher service is using {root}. Choose another --store.")
+        durable.remove_torn(root / "corpora")
 
     def add_corpus(self, lines: Iterable[CorpusLine]) -> StoredCorpus:
         skipped = Skipped()
@@ -73,7 +79,7 @@ class Store:
             return Corpus(_numbered(parse_corpus(file)), "the corpus")
 
     def save_job(self, job: Job) -> None:
-        durable.write_file(self.root / "jobs" / f"{job.id}.json", job.model_dump_json().encode())
+        durable.write_file(self._job_path(job.id), job.model_dump_json().encode())
 
     def jobs(self) -> Iterator[Job]:
         for path in (self.root / "jobs").glob("*.json"):
@@ -84,6 +90,18 @@ class Store:
 
     def cache_path(self, cache_id: str) -> Path:
         return self.root / "caches" / f"{cache_id}.zarr"
+
+    def delete_cache(self, cache_id: str) -> None:
+        job, cache = self._job_path(cache_id), self.cache_path(cache_id)
+        if not job.exists() and not cache.exists():
+            raise NotFoundError(f"There is no cache {cache_id}.")
+        # The job goes last, so that after a kill it still shows that there is something left to delete.
+        if cache.exists():
+            shutil.rmtree(cache)
+        job.unlink(missing_ok=True)
+
+    def corpus_sizes(self) -> dict[str, int]:
+        return {path.stem: path.stat().st_size for path in sorted((self.root / "corpora").glob("*.jsonl"))}
 
     def cache_ids(self) -> list[str]:
         return sorted(path.parent.stem for path in (self.root / "caches").glob("*.zarr/zarr.json"))
@@ -98,3 +116,6 @@ class Store:
 
     def _corpus_path(self, corpus_id: str) -> Path:
         return self.root / "corpora" / f"{corpus_id}.jsonl"
+
+    def _job_path(self, job_id: str) -> Path:
+        return self.root / "jobs" / f"{job_id}.json"

@@ -32,6 +32,7 @@ class Row:
     name: str
     runs: list[str]
     scores: dict[str, Spread]
+    overlap: int  # the most of any of its runs
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class Comparison:
         references = [pair.target for pair in contest.pairs]
         bleu = bleu_metric(contest.target_lang, contest.bleu_tokenizer, references)
         metrics: dict[str, Any] = {"bleu": bleu, "chrf": CHRF(references=[references])}
-        rows = [Row(system.name, [str(one.path) for one in system.outputs], {}) for system in contest.systems]
+        rows = [
+            Row(system.name, [str(one.path) for one in system.outputs], {}, max(one.overlap for one in system.outputs))
+            for system in contest.systems
+        ]
         for key, metric in metrics.items():
             for row, system, p_value in zip(rows, contest.systems, _p_values(contest, metric), strict=True):
                 values = [metric.corpus_score(output.translations, None).score for output in system.outputs]

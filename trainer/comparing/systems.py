@@ -25,6 +25,7 @@ class Output:
     settings: dict[str, Any] = field(default_factory=dict)
     valid_bleu: float = 0.0
     curve: list[dict[str, Any]] = field(default_factory=list)  # its validations
+    overlap: int = 0  # the held-out pairs that share a sentence with its training data
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def contest_of(named: Sequence[tuple[str | None, Path]], held_out: str) -> Conte
     for name, path in named:
         if path.is_dir():
             output = _read_run(path, held_out, pairs, runs[0])
-            recipe = json.dumps(output.settings | {"seed": None, "stage1.seed": None}, sort_keys=True)
+            # Runs of format 1 lack `exclude_overlap`, and where it made a difference the overlap shows that.
+            ignored = dict.fromkeys(("seed", "stage1.seed", "exclude_overlap"))
+            recipe = json.dumps([output.settings | ignored, output.overlap], sort_keys=True)
         else:
             output, recipe = Output(path, read_translations(str(path), pairs)), name or str(path)
         seed = output.settings.get("seed", path)
@@ -106,7 +109,8 @@ def _read_run(run: Path, held_out: str, pairs: list[Pair], first: Path) -> Outpu
     logs = [path for path in (run / stage / "metrics.jsonl" for stage in ("", "stage2", "stage1")) if path.exists()]
     settings = RunFolder(run).record()["settings"] | result["budget"]
     valid_bleu = result["scores"].get("valid", {}).get("bleu", 0.0)
-    return Output(run, translations, settings, valid_bleu, _json_lines(logs[0]) if logs else [])
+    curve = _json_lines(logs[0]) if logs else []
+    return Output(run, translations, settings, valid_bleu, curve, result["overlap"][held_out])
 
 
 def _json_lines(path: Path) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from cache_tools.console import printable
 from trainer.comparing.comparison import RESAMPLES, Comparison, Row, Spread
 from trainer.inference.scoring import METRIC_NAMES, format_score
 
+_OVERLAP_NOTE = "Overlap is the number of those pairs that share a sentence with the training data."
 _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -23,22 +24,24 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
 
 def cells(comparison: Comparison) -> list[list[str]]:
     """The header, then a row for each system."""
-    baseline = comparison.systems[0]
+    baseline, has_overlap = comparison.systems[0], any(row.overlap for row in comparison.systems)
 
     def of_row(row: Row) -> list[str]:
         bleu = row.scores["bleu"]
         gain = "" if row is baseline else f"{bleu.mean - baseline.scores['bleu'].mean:+.2f}"
         chance = "" if bleu.p_value is None else f"{bleu.p_value:.3f}"
-        return [printable(row.name), str(len(row.runs)), *map(_spread, row.scores, row.scores.values()), gain, chance]
+        spreads, overlap = map(_spread, row.scores, row.scores.values()), [str(row.overlap)] * has_overlap
+        return [printable(row.name), str(len(row.runs)), *spreads, gain, chance, *overlap]
 
     header = ["System", "Runs", *(METRIC_NAMES[key] for key in baseline.scores), "BLEU gain", "p"]
-    return [header, *map(of_row, comparison.systems)]
+    return [header + ["Overlap"] * has_overlap, *map(of_row, comparison.systems)]
 
 
 def notes(comparison: Comparison) -> list[str]:
     return [
         f"{comparison.pairs:,} {comparison.held_out} pairs. Mean ± standard deviation over seeds. p is for BLEU "
         f"against the first system: a paired bootstrap of {RESAMPLES:,} resamples, between the median seeds.",
+        *([_OVERLAP_NOTE] if any(row.overlap for row in comparison.systems) else []),
         *(f"{METRIC_NAMES[key]}: {signature}" for key, signature in comparison.signatures.items()),
     ]
 

@@ -1,55 +1,68 @@
-"""Validation and test sets for users who bring none, and a check of the ones that they do bring."""
+"""A run's validation and test sets, and its training data without them."""
 
-import heapq
-from collections import deque
-from collections.abc import Mapping, Sequence
-
-import xxhash
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 
 from cache_tools.console import log
+from cache_tools.corpus.held_out import drawn_sets, with_real_references
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from trainer.data.sources import Source, sentence_key
-
-_RANDOM_MOST, _RANDOM_ONE_IN = 1000, 20
-_LAST_MOST, _LAST_ONE_IN = 2000, 10
-
-
-def random_sets(sources: Sequence[Source]) -> tuple[list[Pair], list[Pair]]:
-    """Two sets of distinct sources. They follow from the sentences alone, so all runs on a corpus share them."""
-    lowest: list[int] = []  # a heap of negated hashes
-    pairs: dict[int, Pair] = {}
-    for pair in (pair for source in sources for pair in source.pairs()):
-        rank = -xxhash.xxh3_64_intdigest(sentence_key(pair.source).encode())
-        if rank not in pairs:
-            pairs[rank] = pair
-            heapq.heappush(lowest, rank)
-            if len(lowest) > _RANDOM_MOST * _RANDOM_ONE_IN:
-                del pairs[heapq.heappop(lowest)]
-    if len(pairs) < 3:
-        raise UserError(f"{sources[0].name} has {len(pairs)} distinct sentences: too few to hold any out. Give valid.")
-    count = max(1, len(pairs) // _RANDOM_ONE_IN)
-    ordered = [pairs[rank] for rank in sorted(pairs, reverse=True)]
-    return ordered[:count], ordered[count : 2 * count]
+from trainer import ranks
+from trainer.data.sources import Source
+from trainer.inference.overlap import count_overlap, record_sentences
 
 
-def last_pairs(source: Source) -> list[Pair]:
-    """The pivot paper's validation set: the last 2,000 pairs, or the last tenth of a small corpus."""
-    return list(deque(source.pairs(), maxlen=min(_LAST_MOST, max(1, source.size // _LAST_ONE_IN))))
+@dataclass(frozen=True)
+class HeldOutRules:
+    """Chooses held-out pairs. A run of format 1 keeps the sets that it began with, which may be a teacher's."""
+
+    run_format: int
+    excludes_overlap: bool
+
+    def candidates(self, sources: Iterable[Source]) -> Iterable[Pair]:
+        return chain.from_iterable(one.pairs() if self.run_format == 1 else one.real_pairs() for one in sources)
+
+    def given(self, source: Source | None) -> list[Pair]:
+        if source is None or self.run_format == 1:
+            return list(source.pairs()) if source else []
+        pairs = (pair._replace(origin="teacher-target") if source.tagged else pair for pair in source.pairs())
+        return list(with_real_references(pairs, source.name))
+
+    def split(
+        self, sources: Sequence[Source], given: Mapping[str, Source | None]
+    ) -> tuple[list[Source], dict[str, list[Pair]]]:
+        """Returns the training data and the held-out sets. Without a given `valid`, the missing sets are drawn."""
+        sets = {name: self.given(source) for name, source in given.items() if source}
+        excluded = list(chain.from_iterable(sets.values())) if self.excludes_overlap else []
+        if "valid" not in sets:
+            valid, test = ranks.by_leader(lambda: drawn_sets(self.candidates(sources)))
+            require_some(valid, sources[0])
+            drawn = {name: pairs for name, pairs in (("valid", valid), ("test", test)) if name in given.keys() - sets}
+            excluded += chain.from_iterable(drawn.values())
+            sets = {name: (drawn | sets)[name] for name in given}
+        return [source.without(excluded) for source in sources], sets
 
 
-def report_overlap(sets: Mapping[str, Sequence[Pair]], sources: Sequence[Source]) -> dict[str, int]:
-    """For each set, how many of its pairs share a sentence with any training corpus, on either side."""
-    keys = {
-        name: [(sentence_key(pair.source), sentence_key(pair.target)) for pair in pairs] for name, pairs in sets.items()
-    }
-    watched = {key for pairs in keys.values() for pair in pairs for key in pair}
-    sentences = (side for source in sources for pair in source.pairs() for side in (pair.source, pair.target))
-    seen = watched.intersection(map(sentence_key, sentences))
-    counts = {name: sum(not seen.isdisjoint(pair) for pair in pairs) for name, pairs in keys.items()}
-    for name, count in counts.items():
-        if count:
-            log.warning(
-                "%d of the %d %s pairs have a sentence that is also in the training data", count, len(sets[name]), name
-            )
+def require_some(valid: Sequence[Pair], source: Source) -> None:
+    if not valid:
+        raise UserError(
+            f"{source.name} has too few distinct sentences to hold any out, not counting what a teacher wrote. "
+            "Give valid."
+        )
+
+
+def report_overlap(sets: Mapping[str, Sequence[Pair]], sources: Sequence[Source], record: Path) -> dict[str, int]:
+    """Returns how many pairs of each set share a sentence with the training data or with a teacher's shots."""
+
+    def count() -> dict[str, int]:
+        record_sentences(record, chain.from_iterable(chain(source.pairs(), source.shots) for source in sources))
+        return {name: count_overlap(record, pairs) for name, pairs in sets.items()}
+
+    counts = ranks.by_leader(count)
+    for name in filter(counts.get, counts):
+        log.warning(
+            "%d of the %d %s pairs share a sentence with the training data", counts[name], len(sets[name]), name
+        )
     return counts

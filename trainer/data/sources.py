@@ -1,7 +1,7 @@
 """Training pairs from a cache or a corpus, a block at a time."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -9,16 +9,18 @@ import numpy as np
 
 from cache_tools.arrays import Array, ranges
 from cache_tools.cache.folder import open_folder
-from cache_tools.cache.likelihood import PairLosses
+from cache_tools.cache.likelihood import PairLosses, highest
 from cache_tools.cache.reader import Cache
 from cache_tools.cache.verify import require_whole
 from cache_tools.console import log
+from cache_tools.corpus.held_out import real_pairs, sentence_key
 from cache_tools.corpus.pairs import Corpus, Pair, batched
 from cache_tools.corpus.reader import read_corpus, seeded_sample
 from cache_tools.errors import UserError
 from cache_tools.languages import matching_codes, standard_code
 from trainer import ranks
 from trainer.config import Data
+from trainer.run_folder import RUN_FORMAT_VERSION
 
 _CORPUS_BLOCK_PAIRS = 256
 _TAG = "^ "  # every vocabulary can spell it, and hardly any sentence starts with it
@@ -30,11 +32,6 @@ class Direction(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.source}-{self.target}"
-
-
-def sentence_key(sentence: str) -> str:
-    """Sentences that differ only in case or spacing are the same sentence."""
-    return "".join(sentence.casefold().split())
 
 
 @dataclass(frozen=True)
@@ -53,16 +50,25 @@ class Source:
     weight: float = 1.0
     chosen: Array | range | None = None  # the pairs of a cache that a limit or a sample leaves
     likely: Array | None = None  # those of them that are trained on, where some are dropped
-    held_out: frozenset[str] = frozenset()  # by the key of the source sentence
-    tagged: bool = False
+    held_out_sources: frozenset[str] = frozenset()  # by their keys
+    held_out_targets: frozenset[str] = frozenset()
+    held_out_synthetic_targets: frozenset[str] = frozenset()
+    tagged: bool | None = None  # None tags the synthetic pairs alone
 
     @classmethod
-    def open(cls, data: Data, source_lang: str | None, target_lang: str | None) -> Self:
-        source = cls._open(data, source_lang, target_lang)
-        return replace(source, tagged=True, identity=f"{source.identity}, tagged") if data.tagged else source
+    def open(
+        cls, data: Data, source_lang: str | None, target_lang: str | None, run_format: int = RUN_FORMAT_VERSION
+    ) -> Self:
+        """A run of format 1 goes on with the pairs that it began with: it knew no origins, and ranked by excess."""
+        source = cls._open(data, source_lang, target_lang, run_format)
+        tagged = bool(data.tagged) if run_format == 1 else data.tagged
+        identity = source.identity + (", tagged" if tagged else "")
+        if source.synthetic_pairs and run_format > 1:
+            identity += f", {source.synthetic_pairs} synthetic" + (", untagged" if tagged is False else "")
+        return replace(source, tagged=tagged, identity=identity)
 
     @classmethod
-    def _open(cls, data: Data, source_lang: str | None, target_lang: str | None) -> Self:
+    def _open(cls, data: Data, source_lang: str | None, target_lang: str | None, run_format: int) -> Self:
         if data.cache is None:
             assert data.corpus and source_lang and target_lang
             corpus = read_corpus(data.corpus, source_lang, target_lang, data.columns, data.limit, data.sample)
@@ -85,7 +91,9 @@ class Source:
         if not data.drop_unlikely:
             return source
         numbers = np.arange(len(cache)) if chosen is None else np.asarray(chosen)
-        worst = PairLosses.of(cache).least_likely(round(data.drop_unlikely * len(numbers)), numbers)
+        losses = PairLosses.of(cache)
+        ranking = losses.excess if run_format == 1 else losses.suspicion
+        worst = highest(ranking[numbers], round(data.drop_unlikely * len(numbers)))
         log.info("%s: dropping the %s pairs that the teacher finds least likely", data.cache, f"{len(worst):,}")
         identity += f", drop_unlikely {data.drop_unlikely}"
         return replace(source, identity=identity, likely=np.delete(numbers, worst))
@@ -99,14 +107,52 @@ class Source:
         """The number of pairs before any are held out."""
         return len(self.origin if self.chosen is None else self.chosen)
 
-    def without(self, pairs: list[Pair]) -> Self:
-        return replace(self, held_out=self.held_out | {sentence_key(pair.source) for pair in pairs})
+    @property
+    def synthetic_pairs(self) -> int:
+        return (self.origin if isinstance(self.origin, Corpus) else self.origin.manifest).synthetic_pairs
+
+    @property
+    def shots(self) -> list[Pair]:
+        """The pairs that the teacher had in its prompts."""
+        return [Pair(0, source, target) for source, target in self.cache.manifest.shot_pool] if self.cache else []
+
+    def without(self, held_out: Sequence[Pair]) -> Self:
+        """Leaves out the pairs with a held-out source, and the synthetic ones with a held-out reference.
+
+        Real pairs often share a target by chance, so those stay and are counted as overlap.
+        """
+        return replace(
+            self,
+            held_out_sources=self.held_out_sources | {sentence_key(pair.source) for pair in held_out},
+            held_out_synthetic_targets=self.held_out_synthetic_targets
+            | {sentence_key(pair.target) for pair in held_out},
+        )
+
+    def without_targets(self, held_out: Sequence[Pair]) -> Self:
+        """Leaves out the pairs that translate another language into a held-out reference."""
+        return replace(self, held_out_targets=self.held_out_targets | {sentence_key(pair.target) for pair in held_out})
+
+    def real_pairs(self) -> Iterable[Pair]:
+        """`tagged: true` says that a teacher wrote them all."""
+        return () if self.tagged else real_pairs(self.pairs())
 
     def training_blocks(self) -> Iterator[SourceBlock]:
         for block in self._blocks(self.chosen if self.likely is None else self.likely):
-            if self.tagged:
-                block = replace(block, pairs=[pair._replace(source=_TAG + pair.source) for pair in block.pairs])
-            yield block
+            pairs = [
+                pair._replace(source=_TAG + pair.source) if self._is_tagged(pair) else pair for pair in block.pairs
+            ]
+            yield replace(block, pairs=pairs)
+
+    def _is_tagged(self, pair: Pair) -> bool:
+        return pair.is_synthetic if self.tagged is None else self.tagged
+
+    def _is_held_out(self, pair: Pair) -> bool:
+        target, is_synthetic = sentence_key(pair.target), pair.is_synthetic or self.tagged
+        return (
+            sentence_key(pair.source) in self.held_out_sources
+            or target in self.held_out_targets
+            or bool(is_synthetic and target in self.held_out_synthetic_targets)
+        )
 
     def pairs(self) -> Iterator[Pair]:
         """The unlikely ones too, so that dropping them changes neither the held-out sets nor the vocabulary."""
@@ -115,8 +161,8 @@ class Source:
 
     def _blocks(self, chosen: Array | range | None) -> Iterator[SourceBlock]:
         for block in self._all_blocks(chosen):
-            if self.held_out:
-                kept = [at for at, pair in enumerate(block.pairs) if sentence_key(pair.source) not in self.held_out]
+            if self.held_out_sources or self.held_out_targets:
+                kept = [at for at, pair in enumerate(block.pairs) if not self._is_held_out(pair)]
                 rows = [block.teacher_rows[at] for at in kept if block.teacher_rows]
                 block = SourceBlock(block.number, [block.pairs[at] for at in kept], rows)
             if block.pairs:

@@ -42,7 +42,10 @@ class Task:
                 counts.append(self._store(block, teacher_ids, kept, *sides))
         skipped.warn(source.name)
         if not counts:
-            raise UserError(f"{source.name} has no pairs left to train on, once held-out and overlong ones are gone.")
+            raise UserError(
+                f"{source.name} has no pairs left to train on, once held-out and overlong ones are gone. "
+                "To train on the pairs of valid and test too, set exclude_overlap=false."
+            )
         self.block_pairs, self.block_tokens, source_tokens, distilled = np.array(counts).T
         self.pairs, self.tokens = int(self.block_pairs.sum()), int(self.block_tokens.sum())
         self.length_ratio = self.tokens / int(source_tokens.sum())

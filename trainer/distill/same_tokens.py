@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
+from cache_tools.arrays import common_length
 from cache_tools.cache.reader import Cache
 from cache_tools.endings import FOLDED, SPARED
-from cache_tools.errors import UserError
+from trainer.data.encoded import NO_TEACHER
 from trainer.distill.teacher_map import TeacherMap
 
 
@@ -27,10 +28,13 @@ class SameTokens(TeacherMap):
         }
 
     def align(self, target: str, teacher_ids: Sequence[int], own_ids: Sequence[int]) -> tuple[list[int], list[int]]:
-        if len(teacher_ids) != len(own_ids):
-            raise UserError(f"{self.cache.ledger.root} and the run's vocabulary tokenise {target!r} differently.")
-        spared = self._spared(teacher_ids)
-        return list(range(len(own_ids))), [SPARED] * spared + [FOLDED] * (len(own_ids) - spared)
+        """Caches whose prompts differ in a space before the target spell its first word differently."""
+        as_own = self._tables["column_of"][teacher_ids[:-1]].tolist()
+        shared = common_length(as_own[::-1], own_ids[:-1][::-1]) + 1
+        positions, spared = range(len(teacher_ids) - shared, len(teacher_ids)), self._spared(teacher_ids)
+        unmatched = len(own_ids) - shared
+        modes = [SPARED if position < spared else FOLDED for position in positions]
+        return [0] * unmatched + list(positions), [NO_TEACHER] * unmatched + modes
 
     def _convert(
         self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]

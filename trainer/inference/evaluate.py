@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from cache_tools.corpus.files import CorpusFile
+from cache_tools.corpus.held_out import with_real_references
 from cache_tools.corpus.pairs import Pair
 from cache_tools.corpus.reader import read_corpus
 from cache_tools.errors import UserError
 from trainer.inference.comet import comet_scores
+from trainer.inference.overlap import count_overlap
 from trainer.inference.scoring import read_translations, score
+from trainer.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Evaluation:
         translations = translator.translate([pair.source for pair in pairs], beam)
         del translator  # COMET may need its GPU
         scores = score(translations, pairs, settings.target_lang, self.tokenizer or settings.bleu_tokenizer)
+        record = RunFolder(run).trained_sentences  # an export has none, since it would give the training data away
+        scores["overlap"] = count_overlap(record, pairs) if record.exists() else None
         return scores | {"beam": beam or settings.beam, "int8": int8} | self._comet(translations, pairs)
 
     def of_file(self, file: Path, source_lang: str | None, target_lang: str | None) -> dict[str, Any]:
@@ -43,7 +48,7 @@ class Evaluation:
     def _pairs(self, source_lang: str, target_lang: str) -> list[Pair]:
         pairs = read_corpus(self.corpus, source_lang, target_lang, self.columns)
         pairs.skipped.warn(pairs.name)
-        return list(pairs)
+        return list(with_real_references(pairs, pairs.name))
 
     def _comet(self, translations: Sequence[str], pairs: Sequence[Pair]) -> dict[str, Any]:
         if not self.comet_model:

@@ -11,6 +11,7 @@ import yaml
 from cache_tools import durable
 from cache_tools.errors import UserError
 from cache_tools.languages import english_name
+from trainer.inference.scoring import overlap_remark
 from trainer.inference.translator import CTRANSLATE2_SUBFOLDER, SETTINGS
 from trainer.provenance import Provenance
 from trainer.run_folder import RunFolder, finished_model
@@ -37,9 +38,14 @@ _LLAMA_TERMS = (
 
 
 def export_run(run: Path, out: Path, overwrite: bool) -> None:
+    if RunFolder(run).is_being_continued():
+        raise UserError(
+            f"{run} was continued and has not finished. Run its nmt command again to finish it, or export its "
+            f"earlier model, {RunFolder(run).model}."
+        )
     model = finished_model(run)
     if durable.holds_files(out):
-        names, found = ({path.relative_to(root) for path in root.rglob("*") if path.is_file()} for root in (model, out))
+        names, found = ({path.relative_to(root) for path in durable.files_in(root)} for root in (model, out))
         if found != names or (out.name == "model" and RunFolder(out.resolve().parent).exists):
             raise UserError(f"{out} is not an earlier export, so it was left alone. Choose another folder.")
         if not overwrite and not all(filecmp.cmp(model / name, out / name, shallow=False) for name in names):
@@ -69,7 +75,8 @@ def model_card(languages: Sequence[str], provenance: Provenance, scores: Mapping
     for name, score in scores.items():
         lines.append(
             f"On {score['pairs']:,} {name} pairs, with beam {score['beam']}: BLEU {score['bleu']:.2f} "
-            f"(`{score['bleu_signature']}`), chrF {score['chrf']:.2f} (`{score['chrf_signature']}`).\n"
+            f"(`{score['bleu_signature']}`), chrF {score['chrf']:.2f} "
+            f"(`{score['chrf_signature']}`){overlap_remark(score)}.\n"
         )
     lines += ["## Use\n", "With `folder` as this folder's path and `sentences` as a list of strings:\n"]
     lines.append(f"```python\n{_MBART_USE if base_model else _STUDENT_USE}```\n")

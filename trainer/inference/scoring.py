@@ -1,6 +1,6 @@
 """BLEU and chrF, each with the signature that makes it comparable."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sacrebleu.metrics.bleu import BLEU
@@ -56,9 +56,17 @@ def format_score(metric: str, value: float) -> str:
     return f"{value:.4f}" if metric == "comet" else f"{value:.2f}"
 
 
+def overlap_remark(scores: Mapping[str, Any]) -> str:
+    """Returns what to add to a score that overlap may flatter, or nothing."""
+    if not scores.get("overlap"):
+        return ""
+    return f" ({scores['overlap']:,} of the {scores['pairs']:,} pairs share a sentence with the training data)"
+
+
 def describe(scores: dict[str, Any]) -> str:
-    return "\n".join(
+    lines = [
         f"{name} {format_score(key, scores[key]):>6}  {scores[f'{key}_signature']}"
         for key, name in METRIC_NAMES.items()
         if key in scores
-    )
+    ]
+    return "\n".join([*lines, overlap_remark(scores).strip()]).strip()

@@ -62,7 +62,7 @@ def _tokenizer_for(sources: Sequence[Source], name: str | None, pieces: int) -> 
     if caches := [source.cache for source in sources if source.cache]:
         first = caches[0]
         for cache in caches[1:]:
-            if cache.tokenizer.definition != first.tokenizer.definition:
+            if cache.tokenizer.names != first.tokenizer.names:
                 raise UserError(f"{first.ledger.root} and {cache.ledger.root} have different tokenizers. Expected one.")
         return first.tokenizer, first.manifest.eos_id, first.manifest.vocabulary_size
     if name:

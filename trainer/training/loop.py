@@ -14,6 +14,7 @@ from trainer.config import Training
 from trainer.data.batch import micro_batches
 from trainer.data.stream import Mixture
 from trainer.models.transformer import Transformer
+from trainer.run_folder import CannotContinueError
 from trainer.training.checkpoints import Checkpoints, History, rank, save_tensors
 from trainer.training.monitor import Monitor, describe_scores
 from trainer.training.signals import deferred_signals
@@ -57,12 +58,12 @@ class Loop:
     def run(self) -> dict[str, Any]:
         history = self._checkpoints.restore()
         if history.update > self._updates:
-            raise UserError(
+            raise CannotContinueError(
                 f"{self._folder} has had {history.update} updates, and epochs or max_updates now allows "
                 f"{self._updates}. Raise it, or use a new out."
             )
         if not history.update and (self._folder / WEIGHTS).exists():
-            raise UserError(
+            raise CannotContinueError(
                 f"{self._folder} is finished and its checkpoints are gone, so it cannot go on. Use a new out."
             )
         if history.update < self._updates:

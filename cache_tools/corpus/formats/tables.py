@@ -6,103 +6,25 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from cache_tools.console import log
-from cache_tools.corpus.columns import HOW_TO_CHOOSE, AmbiguousColumnsError, Wanted, sentence_columns
+from cache_tools.corpus.columns import ColumnRequest
 from cache_tools.corpus.files import MAX_RECORD_BYTES, CorpusFile
-from cache_tools.corpus.pairs import Pair
-from cache_tools.languages import matching_codes
+from cache_tools.corpus.pairs import Pair, Skip
+from cache_tools.corpus.rows import HEAD_ROWS, Row, has_header, pairs_of_rows
 
-Row = tuple[int, list[str]]  # the line that it starts on, and its cells
-_HEAD_LINES = 200  # the layout is decided from these
-_HEADER_WITHIN = 10
 _MOST_LINE_BREAKS = 16  # within one quoted cell of a TSV file
+_BOM_OF_A_CELL = re.compile("(?<=[\t,;|])\ufeff")  # left by pasting two files side by side
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _TSV_CELL = re.compile(rf"({_QUOTED.pattern}(?=\t)|[^\t]*)\t")
 
 
-def read_table(file: CorpusFile, wanted: Wanted) -> Iterator[Pair]:
-    csv.field_size_limit(_HEAD_LINES * MAX_RECORD_BYTES)  # `_csv_rows` has the real limit
-    lines = file.lines()
-    head_lines = list(islice(lines, _HEAD_LINES))
-    delimiter = _delimiter(file, head_lines, wanted) if file.plain_name.suffix == ".csv" else "\t"
+def read_table(file: CorpusFile, request: ColumnRequest) -> Iterator[Pair | Skip]:
+    csv.field_size_limit(HEAD_ROWS * MAX_RECORD_BYTES)  # `_csv_rows` has the real limit
+    lines = (_BOM_OF_A_CELL.sub("", line) if "\ufeff" in line else line for line in file.lines())
+    head_lines = list(islice(lines, HEAD_ROWS))
+    delimiter = _delimiter(file, head_lines, request) if file.plain_name.suffix == ".csv" else "\t"
     if delimiter == "\t":
-        rows = _tsv_rows(chain(head_lines, lines), head_lines)
-    else:
-        rows = _csv_rows(file, chain(head_lines, lines), delimiter)
-    head = list(islice(rows, _HEAD_LINES))
-    filled = [row for row in head if _width(row[1])]
-    if not filled:
-        return
-    header, (source, target), width = _layout(file, filled, wanted)
-    usual = max(width, Counter(len(cells) for _, cells in filled).most_common(1)[0][0])
-    for line, cells in chain(head, rows):
-        if header and (line <= header[0] or cells == header[1]):  # files that were joined repeat their header
-            continue
-        # A stray separator can also push text into a last column that was empty.
-        if _width(cells) > width or (len(cells) > usual and _width(cells) == width > max(source, target) + 1):
-            raise file.error(
-                line,
-                f"{len(cells)} columns where the table has {width}. If a sentence holds {delimiter!r}, "
-                "put it in quotes or use two line-aligned files",
-            )
-        yield Pair(line, *(cells[at] if at < len(cells) else "" for at in (source, target)))
-
-
-def _width(cells: Sequence[str]) -> int:
-    """Spreadsheets pad rows with empty cells, which do not count."""
-    width = len(cells)
-    while width and not cells[width - 1].strip():
-        width -= 1
-    return width
-
-
-def _layout(file: CorpusFile, rows: Sequence[Row], wanted: Wanted) -> tuple[Row | None, tuple[int, int], int]:
-    """The header if there is one, the columns of the two sides, and the table's width."""
-    widths = Counter(width for _, cells in rows if (width := _width(cells)) > 1)
-    if not widths:
-        raise file.error(
-            rows[0][0],
-            "found one column. Expected tab-separated sides, a .csv, .json, .jsonl, .parquet or .tmx file, "
-            "or a second, line-aligned file",
-        )
-    width = min(widths, key=lambda width: (-widths[width], width))
-    above: list[list[str]] = []
-    for line, cells in rows[:_HEADER_WITHIN]:
-        try:
-            sides = wanted.named_in(cells)
-        except AmbiguousColumnsError as error:
-            raise file.error(line, str(error)) from None
-        # Below two rows that have both sides, "source" and "target" are just another pair of words.
-        if sides and sum(max(sides) < _width(row) and all(row[at].strip() for at in sides) for row in above) < 2:
-            if not wanted.names_a_side(cells):
-                _refuse_reversed_name(file, line, wanted)
-            if any(_width(row) > 1 for row in above):
-                log.warning("%s: line %d is the header, so the lines above it are not read as pairs", file.name, line)
-            return (line, cells), sides, max(_width(cells), max(sides) + 1)
-        above.append(cells)
-
-    line, first = next(row for row in rows if _width(row[1]) > 1)
-    has_header = wanted.looks_like_header(first)
-    if wanted.numbers:
-        if max(wanted.numbers) >= max(widths):
-            raise file.error(line, f"the table has {max(widths)} columns, and no column {max(wanted.numbers) + 1}")
-        return (line, first) if has_header else None, wanted.numbers, max(width, max(wanted.numbers) + 1)
-    if wanted.columns or has_header:
-        raise file.error(line, wanted.absent_from(first))
-    table = [cells for _, cells in rows if _width(cells) > 1]
-    columns = [0, 1] if width == 2 else sentence_columns(table, width)
-    if len(columns) != 2:
-        raise file.error(line, f"{width} columns, and no header says which are the two sides. {HOW_TO_CHOOSE}")
-    _refuse_reversed_name(file, line, wanted)
-    return None, (columns[0], columns[1]), width
-
-
-def _refuse_reversed_name(file: CorpusFile, line: int, wanted: Wanted) -> None:
-    for first, second in re.findall(r"(?<![a-z])(?=([a-z]{2,3})[-_]([a-z]{2,3})(?![a-z]))", file.plain_name.stem):
-        if first != second and all(map(matching_codes, (wanted.target_lang, wanted.source_lang), ([first], [second]))):
-            raise file.error(
-                line, f"no header names the languages, and the name puts {first} before {second}. {HOW_TO_CHOOSE}"
-            )
+        return pairs_of_rows(file, _tsv_rows(chain(head_lines, lines), head_lines), request)
+    return pairs_of_rows(file, _csv_rows(file, chain(head_lines, lines), delimiter), request)
 
 
 def _tsv_rows(lines: Iterable[str], head: Sequence[str]) -> Iterator[Row]:
@@ -162,15 +84,12 @@ def _csv_rows(file: CorpusFile, lines: Iterable[str], delimiter: str) -> Iterato
         raise file.error(line, cause) from None
 
 
-def _delimiter(file: CorpusFile, head: Sequence[str], wanted: Wanted) -> str:
+def _delimiter(file: CorpusFile, head: Sequence[str], request: ColumnRequest) -> str:
     """The one that reveals a header, or else the one that splits the most rows to the same width."""
     agreement = {}
     for delimiter in ",;\t|":
         rows = list(csv.reader((line.replace("\r", " ") + "\n" for line in head), delimiter=delimiter))
-        try:
-            if any(wanted.named_in(cells) for cells in rows[:_HEADER_WITHIN]):
-                return delimiter
-        except AmbiguousColumnsError:
+        if has_header(rows, request):
             return delimiter
         agreement[delimiter] = max(Counter(len(cells) for cells in rows if len(cells) > 1).values(), default=0)
     best = [delimiter for delimiter, rows in agreement.items() if rows == max(agreement.values())]

@@ -1,0 +1,70 @@
+"""Gettext PO catalogues."""
+
+import codecs
+import gettext
+import io
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cache_tools.corpus.columns import ColumnRequest
+from cache_tools.corpus.files import CorpusFile
+from cache_tools.corpus.pairs import Pair, Skip
+from cache_tools.errors import UserError
+from cache_tools.languages import code_of_label, is_language
+
+if TYPE_CHECKING:
+    from babel.messages import Catalog
+
+MAX_CATALOGUE_BYTES = 128 << 20  # Babel holds all of it in memory
+_PLURAL_COUNT = 5  # in languages with several plurals, this one takes the general form
+
+
+def read_po(file: CorpusFile, request: ColumnRequest) -> Iterator[Pair | Skip]:
+    catalogue = _parse(file)
+    language = _language_of_translations(file, catalogue, request)
+    form_for = gettext.c2py(catalogue.plural_expr)
+    for message in catalogue:
+        line, originals, translations = message.lineno or 0, message.id, message.string or ""
+        if not originals or originals in ("translator-credits", "translator_credits"):
+            continue
+        if message.fuzzy:
+            yield Skip(line, "marked fuzzy")
+        elif isinstance(originals, str):
+            yield request.oriented(Pair(line, originals, str(translations)), "", language)
+        else:
+            forms = dict(enumerate(translations))
+            for original, count in zip(originals, (1, _PLURAL_COUNT), strict=False):
+                yield request.oriented(Pair(line, original, forms.get(form_for(count), "")), "", language)
+
+
+def _parse(file: CorpusFile) -> "Catalog":
+    from babel.messages import pofile
+
+    with file.open() as stream:
+        data = stream.read(MAX_CATALOGUE_BYTES + 1)
+    if len(data) > MAX_CATALOGUE_BYTES:
+        raise UserError(f"{file.name} is over the limit of {MAX_CATALOGUE_BYTES:,} bytes for a PO file. Split it.")
+    if b"\0" in data:
+        raise UserError(f"{file.name} has a NUL byte, as in UTF-16. Save the file as UTF-8 text.")
+    # Babel refuses a whole catalogue over a date that it cannot parse, and real ones have many such dates.
+    data = re.sub(rb'("|\\n)(POT?-\w+-Date):', rb"\1X-\2:", data.removeprefix(codecs.BOM_UTF8))
+    try:
+        catalogue = pofile.read_po(io.BytesIO(data.replace(b"charset=CHARSET", b"charset=UTF-8")), abort_invalid=True)
+        gettext.c2py(catalogue.plural_expr)
+    except pofile.PoFileError as error:
+        raise file.error(error.lineno + 1, f"not valid PO ({str(error).rpartition(' on ')[0]})") from None
+    except (ValueError, LookupError) as error:
+        raise UserError(f"{file.name} is not a readable PO file: {error}. Check its header's charset.") from None
+    return catalogue
+
+
+def _language_of_translations(file: CorpusFile, catalogue: "Catalog", request: ColumnRequest) -> str:
+    """Returns the header's language, or else the one that the file is named after, as in de.po. It may be empty."""
+    stated = re.split("[@.]", catalogue.locale_identifier or "")[0]
+    code = code_of_label(stated) or file.plain_name.stem.rpartition(".")[2]
+    if any(is_language(language, code) for language in request.languages):
+        return code
+    if code_of_label(stated):
+        raise UserError(f"{file.name} has translations into {stated}. Expected {' or '.join(request.languages)}.")
+    return ""
