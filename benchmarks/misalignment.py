@@ -39,9 +39,7 @@ def main(
     print(f"{caught} of {len(shuffled)} shuffled pairs ({caught / len(shuffled):.1%}) are in the worst {len(worst)}")
     short = max(2, quantiles(words, n=5)[0])  # captions have no targets of one or two words
     there, overall = (fmean(count <= short for count in counts) for counts in (others, words))
-    print(
-        f"Targets of up to {short:g} words: {there:.1%} of the others there, {overall:.1%} of all ({there / overall:.2f}×)"
-    )
+    print(f"Up to {short:g} words: {there:.1%} of the others there, {overall:.1%} of all ({there / overall:.2f}×)")
 
 
 if __name__ == "__main__":

@@ -202,6 +202,7 @@ REFUSED = {
     r"limit of 2,000,000 empty lines": {"a.tsv.gz": gzip.compress(TSV.encode() + b"\n" * 20_000_000)},
     r"translations into fr": {"a.po": as_po(PAIRS, "Language: fr")},
     r"line 2: not valid PO": {"a.po": 'msgid "a"\nmsgtsr "b"\n'},
+    r"line 1: not valid PO": {"a.po": 'msgid "Cut sho\nmsgstr "b"\n'},
     r"not de and en": {"a.xlf": as_xliff(rows(UNIT), 'source-language="de" target-language="fr"')},
     r"sheets 'One', 'Two'": {"a.xlsx": as_excel(One=PAIRS, Two=PAIRS)},
     r"not a zip file": {"a.xlsx": TSV},

@@ -8,7 +8,7 @@ from itertools import chain, dropwhile, islice
 from cache_tools.console import log
 from cache_tools.corpus.columns import HOW_TO_CHOOSE, AmbiguousColumnsError, ColumnRequest, Layout
 from cache_tools.corpus.files import CorpusFile
-from cache_tools.corpus.headings import names_languages
+from cache_tools.corpus.headings import language_code_columns, names_languages
 from cache_tools.corpus.pairs import Pair, Skip
 from cache_tools.languages import is_language
 
@@ -89,7 +89,7 @@ def _find_sides(
         above.append(cells)
 
     line, first = next(row for row in rows if width_of(row[1]) > 1)
-    is_header = names_languages(first, request.languages)
+    is_header = names_languages(first, request.languages) or bool(language_code_columns(first))
     if numbers := request.numbers:
         if max(numbers) >= max(widths):
             raise file.error(line, f"the table has {max(widths)} columns, and no column {max(numbers) + 1}")

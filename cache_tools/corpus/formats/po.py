@@ -5,6 +5,7 @@ import gettext
 import io
 import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from cache_tools.corpus.columns import ColumnRequest
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from babel.messages import Catalog
 
 MAX_CATALOGUE_BYTES = 128 << 20  # Babel holds all of it in memory
+_LINE = re.compile(rb'|#[^\r]*|(?:msg\S+ +)?"[^\r]*"')
 _PLURAL_COUNT = 5  # in languages with several plurals, this one takes the general form
 
 
@@ -47,8 +49,13 @@ def _parse(file: CorpusFile) -> "Catalog":
         raise UserError(f"{file.name} is over the limit of {MAX_CATALOGUE_BYTES:,} bytes for a PO file. Split it.")
     if b"\0" in data:
         raise UserError(f"{file.name} has a NUL byte, as in UTF-16. Save the file as UTF-8 text.")
+    data = data.removeprefix(codecs.BOM_UTF8)
+    for number, line in enumerate(data.split(b"\n"), 1):
+        # Babel takes any last character for the closing quote, and would drop it.
+        if not _LINE.fullmatch(line.strip()):
+            raise file.error(number, "not valid PO. Expected a comment, or a keyword and a quoted string")
     # Babel refuses a whole catalogue over a date that it cannot parse, and real ones have many such dates.
-    data = re.sub(rb'("|\\n)(POT?-\w+-Date):', rb"\1X-\2:", data.removeprefix(codecs.BOM_UTF8))
+    data = re.sub(rb'("|\\n)(POT?-\w+-Date):', rb"\1X-\2:", data)
     try:
         catalogue = pofile.read_po(io.BytesIO(data.replace(b"charset=CHARSET", b"charset=UTF-8")), abort_invalid=True)
         gettext.c2py(catalogue.plural_expr)
@@ -60,11 +67,13 @@ def _parse(file: CorpusFile) -> "Catalog":
 
 
 def _language_of_translations(file: CorpusFile, catalogue: "Catalog", request: ColumnRequest) -> str:
-    """Returns the header's language, or else the one that the file is named after, as in de.po. It may be empty."""
+    """Returns the header's language. Older files only hint at it, by their team, name or folder. It may be empty."""
     stated = re.split("[@.]", catalogue.locale_identifier or "")[0]
-    code = code_of_label(stated) or file.plain_name.stem.rpartition(".")[2]
-    if any(is_language(language, code) for language in request.languages):
-        return code
+    folder = PurePosixPath(file.name.partition("/LC_MESSAGES/")[0]).name
+    hints = [catalogue.language_team.partition("<")[0].strip(), file.plain_name.stem.rpartition(".")[2], folder]
+    for code in filter(None, map(code_of_label, [stated] if code_of_label(stated) else hints)):
+        if any(is_language(language, code) for language in request.languages):
+            return code
     if code_of_label(stated):
         raise UserError(f"{file.name} has translations into {stated}. Expected {' or '.join(request.languages)}.")
     return ""

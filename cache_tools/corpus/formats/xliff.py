@@ -16,6 +16,8 @@ _UNTRANSLATED = {"new", "needs-translation", "initial"}  # tools fill such a tar
 def read_xliff(file: CorpusFile, request: ColumnRequest) -> Iterator[Pair | Skip]:
     # The other two hold no sentences, but can be far longer than a unit may be.
     for line, unit in units(file, "trans-unit", "unit", "internal-file", "tag-defs"):
+        if unit.get("restype") == "x-gettext-domain-header":  # a converted PO file's header
+            continue
         codes = {data.get("id", ""): data.text or "" for data in unit.iterfind("{*}originalData/{*}data")}
         languages = _inherited(unit, "source-language", "srcLang"), _inherited(unit, "target-language", "trgLang")
         for source, target in _segments(unit):
