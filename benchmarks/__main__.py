@@ -9,7 +9,7 @@ import typer
 
 from benchmarks.inputs import CORPORA, Inputs
 from benchmarks.table import HEADER
-from cache_tools import console
+from cache_tools.commands import console
 from cache_tools.errors import UserError
 
 PARTS = ("start_up", "precompute", "paper", "training", "loss_memory", "reading", "translate", "mbart_step", "service")

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cache_tools import durable
 from cache_tools.corpus.pairs import Corpus
 from cache_tools.corpus.reader import read_corpus
+from cache_tools.storage import durable
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Each one's files under DATA, and its direction. docs/benchmarks.md says where they come from.

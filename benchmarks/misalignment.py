@@ -10,9 +10,9 @@ from statistics import fmean, quantiles
 import typer
 
 from cache_tools import open_cache
+from cache_tools.commands.pages.cache_report import CacheReport
 from cache_tools.corpus.pairs import Corpus
 from cache_tools.corpus.reader import read_corpus
-from cache_tools.pages.cache_report import CacheReport
 from teacher_server.options import CacheRequest, EngineOptions, open_teacher
 from teacher_server.precompute import Precompute
 

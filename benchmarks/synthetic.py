@@ -4,11 +4,11 @@ import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from cache_tools.cache import writer
-from cache_tools.cache.folder import open_folder
 from cache_tools.cache.manifest import Manifest, Settings
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.tail import Positions
 from cache_tools.corpus.pairs import Corpus, Pair
+from cache_tools.storage.folder import open_folder
 
 TOP_K = 32
 

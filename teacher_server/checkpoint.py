@@ -7,9 +7,9 @@ from pathlib import Path
 import xxhash
 from huggingface_hub import metadata_load
 
+from cache_tools.compute.hub import load_description, model_folder
 from cache_tools.errors import UserError
-from cache_tools.hub import load_description, model_folder
-from cache_tools.tokens import TextTokenizer
+from cache_tools.text.tokens import TextTokenizer
 from teacher_server.chat import ChatFormat
 
 MAX_CONTEXT = 16384  # vLLM reserves memory for the longest sequence, and Llama 3.2 allows 131,072

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from cache_tools import console, open_cache
+from cache_tools import open_cache
+from cache_tools.commands import console
 from cache_tools.errors import UserError
 from teacher_server import options
 from teacher_server.options import DEFAULT_TEACHER, CacheRequest, EngineOptions, open_teacher

@@ -13,7 +13,7 @@ import torch
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 
 from cache_tools.cache.manifest import Settings
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.errors import UserError
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.options import EngineOptions

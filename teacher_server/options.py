@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cache_tools.cache.manifest import Settings
-from cache_tools.device_names import parse_device
+from cache_tools.compute.device_names import parse_device
 from cache_tools.errors import UserError
 from teacher_server.templates import BUILT_IN, Template
 
@@ -76,7 +76,7 @@ class TeacherIdentity:
 
 
 def cache_settings(teacher: TeacherIdentity, request: CacheRequest, corpus_digest: str) -> Settings:
-    from cache_tools.languages import standard_code  # slow to import
+    from cache_tools.text.languages import standard_code  # slow to import
 
     if request.top_k >= teacher.vocabulary_size:
         raise UserError(f"top-k is {request.top_k}. Expected less than the teacher's {teacher.vocabulary_size} tokens.")

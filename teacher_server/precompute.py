@@ -12,16 +12,16 @@ from cache_tools.arrays import Array
 from cache_tools.cache import writer
 from cache_tools.cache.codec import read_chunk
 from cache_tools.cache.drafts import Drafts
-from cache_tools.cache.folder import Location, open_folder
 from cache_tools.cache.manifest import Manifest
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import shard_sizes
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.held_out import HeldOutSentences
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped, batched
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.errors import UserError, refuse_changes
+from cache_tools.storage.folder import Location, open_folder
 from teacher_server.basis import TAIL_ARRAYS
 from teacher_server.options import CacheRequest, cache_settings
 from teacher_server.progress import Progress

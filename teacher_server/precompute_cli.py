@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from cache_tools import console
-from cache_tools.console import format_bytes, printable
+from cache_tools.commands import console
+from cache_tools.commands.console import format_bytes, printable
 from cache_tools.errors import UserError
 from teacher_server import options
 from teacher_server.options import DEFAULT_TEACHER, CacheRequest, EngineOptions
@@ -56,11 +56,11 @@ def precompute_logits(
     request = CacheRequest(source_lang, target_lang, options.read_prompt(prompt), shots, top_k, temperature, rank)
     _prepare_ray(ray, workers, server, device)
 
-    from cache_tools.cache.folder import open_folder
     from cache_tools.cache.records import Ledger
     from cache_tools.cache.verify import summarise
     from cache_tools.cache.writer import refuse_foreign_folder
     from cache_tools.corpus.reader import read_corpus
+    from cache_tools.storage.folder import open_folder
 
     folder = open_folder(out)
     refuse_foreign_folder(folder)

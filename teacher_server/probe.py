@@ -13,8 +13,8 @@ from cache_tools.cache import writer
 from cache_tools.corpus.held_out import with_real_references
 from cache_tools.corpus.pairs import Corpus, Pair
 from cache_tools.corpus.reader import seeded_sample
-from cache_tools.endings import fold_table, spared_positions
 from cache_tools.errors import UserError
+from cache_tools.text.endings import fold_table, spared_positions
 from teacher_server.basis import fit_tail
 from teacher_server.compression import TailCoder, compress
 from teacher_server.engines.interface import Engine, Example

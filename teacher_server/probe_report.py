@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from cache_tools.console import format_bytes
-from cache_tools.languages import base_code, english_name
+from cache_tools.commands.console import format_bytes
+from cache_tools.text.languages import base_code, english_name
 
 # Rules of thumb. Chinese and Japanese score lower in chrF at the same quality.
 _LEAST_CHRF, _LEAST_CHRF_UNSPACED = 25.0, 12.0

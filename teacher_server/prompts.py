@@ -15,7 +15,7 @@ from cache_tools.arrays import common_length
 from cache_tools.cache.manifest import Manifest, Settings
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from cache_tools.languages import english_name
+from cache_tools.text.languages import english_name
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.interface import Example
 from teacher_server.shots import shots_for

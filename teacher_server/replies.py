@@ -3,7 +3,7 @@
 import re
 
 from cache_tools.corpus.held_out import sentence_key
-from cache_tools.languages import base_code
+from cache_tools.text.languages import base_code
 from teacher_server.prompts import Prompt
 from teacher_server.templates import fill
 

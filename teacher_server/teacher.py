@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from cache_tools.arrays import runs_within
+from cache_tools.commands.console import log
 from cache_tools.compute.device import release_freed_memory, reuse_freed_memory
-from cache_tools.console import log
 from cache_tools.errors import UserError
 from teacher_server.cancellation import stop_if_abandoned
 from teacher_server.checkpoint import Checkpoint

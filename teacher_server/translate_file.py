@@ -9,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from cache_tools import durable
-from cache_tools.console import log, progress_bar
+from cache_tools.commands.console import log, progress_bar
 from cache_tools.corpus.origin import record_beside
 from cache_tools.corpus.pairs import Corpus, Skipped, batched
 from cache_tools.errors import UserError, refuse_changes
+from cache_tools.storage import durable
 from teacher_server.prompts import Prompter
 from teacher_server.teacher import Teacher
 from teacher_server.translation import translate_sentences

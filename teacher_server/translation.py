@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cache_tools.corpus.pairs import Pair, batched
 from cache_tools.corpus.reader import MAX_CHARACTERS
 from cache_tools.errors import UserError
-from cache_tools.tokens import TextTokenizer
+from cache_tools.text.tokens import TextTokenizer
 from teacher_server.engines.interface import Engine, Request, Sampling
 from teacher_server.prompts import Prompter
 from teacher_server.replies import ReplyCheck, extract

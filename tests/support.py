@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cache_tools import cli as cache_cli
+from cache_tools.commands import cli as cache_cli
 from teacher_server import cli as teacher_cli
 from teacher_server import precompute_cli
 from trainer import cli as trainer_cli

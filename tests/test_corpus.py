@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 from cache_tools import UserError
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.reader import read_corpus
-from cache_tools.languages import english_name
+from cache_tools.text.languages import english_name
 from tests.support import DE_EN, SAMPLE_PAIRS, run
 
 PAIRS = [("Ein Hund bellt.", "A dog barks."), ("Grüß dich!", "Hello!"), ("Wie spät ist es?", "What time is it?")]

@@ -11,7 +11,7 @@ from transformers.utils import chat_template_utils
 
 from cache_tools import open_cache
 from cache_tools.corpus.pairs import Pair
-from cache_tools.endings import FOLDED, fold_table
+from cache_tools.text.endings import FOLDED, fold_table
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.prompts import Prompt, Prompter
 from teacher_server.templates import Template

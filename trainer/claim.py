@@ -7,11 +7,11 @@ from typing import Any
 
 import yaml
 
-from cache_tools import durable
+from cache_tools.commands.console import log
 from cache_tools.compute.device import reuse_freed_memory
-from cache_tools.console import log
 from cache_tools.errors import UserError
-from cache_tools.urls import without_secrets
+from cache_tools.storage import durable
+from cache_tools.storage.urls import without_secrets
 from trainer import ranks
 from trainer.config import StoredRun
 from trainer.data.sources import Source

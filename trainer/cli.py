@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from cache_tools import console
+from cache_tools.commands import console
 from cache_tools.errors import UserError
 
 app = console.new_app("Train translation models from a logit cache, and use them.")

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from cache_tools.console import log
-from cache_tools.languages import base_code
+from cache_tools.commands.console import log
+from cache_tools.text.languages import base_code
 from trainer.config import (
     STUDENT_SIZES,
     Data,

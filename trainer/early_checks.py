@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from cache_tools.cache.records import Ledger
+from cache_tools.compute.device_names import parse_device
 from cache_tools.corpus.files import CorpusFile
-from cache_tools.device_names import parse_device
 from trainer.config import Data, LanguageModelConfig, Section, StoredRun
 
 

@@ -7,12 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cache_tools import durable
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.held_out import last_pairs
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import refuse_changes
-from cache_tools.languages import standard_code
+from cache_tools.storage import durable
+from cache_tools.text.languages import standard_code
 from trainer import ranks
 from trainer.claim import claimed, earlier_result, finish, prepare
 from trainer.config import Data, PivotConfig

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from cache_tools import durable
 from cache_tools.cache.manifest import Manifest
+from cache_tools.storage import durable
 from trainer.run_folder import read_json
 
 _FILE = "provenance.json"

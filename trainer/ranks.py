@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
+from cache_tools.commands.console import log
 from cache_tools.compute.device import choose_device
-from cache_tools.console import log
 from cache_tools.errors import UserError
 
 T = TypeVar("T")

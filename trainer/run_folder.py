@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cache_tools import durable
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.errors import UserError, refuse_changes
+from cache_tools.storage import durable
 
 RUN_FORMAT_VERSION = 2
 # These change how long or where a run trains, and not what any update computes.

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from cache_tools import durable
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Pair
+from cache_tools.storage import durable
 from trainer import ranks
 from trainer.config import Data, RunConfig, Training
 from trainer.data.sources import Direction, Source

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from cache_tools import durable
 from cache_tools.corpus.reader import read_monolingual
+from cache_tools.storage import durable
 from trainer import ranks
 from trainer.claim import claimed, earlier_result, finish, prepare
 from trainer.config import LanguageModelConfig

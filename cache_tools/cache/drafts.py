@@ -7,9 +7,9 @@ from dataclasses import asdict
 import numpy as np
 
 from cache_tools.arrays import Array
-from cache_tools.cache.folder import Folder
 from cache_tools.cache.manifest import FORMAT_VERSION, Settings
 from cache_tools.cache.records import SETUP, checksum
+from cache_tools.storage.folder import Folder
 
 
 class Drafts:

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from cache_tools.ahead import ahead
 from cache_tools.arrays import Array
 from cache_tools.cache.reader import BlockPairs, Cache
+from cache_tools.storage.prefetch import ahead
 
 _MOST_GROUPS, _LEAST_IN_A_GROUP = 12, 100
 _PRIOR_SIGHTINGS = 2  # a token's usual loss starts from this many sightings, at half the loss of its frequency

@@ -7,18 +7,18 @@ from itertools import chain
 
 import numpy as np
 
-from cache_tools.ahead import ahead
 from cache_tools.arrays import Array, boundaries
 from cache_tools.cache import tail
 from cache_tools.cache.codec import read_chunk
-from cache_tools.cache.folder import Location
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.records import METADATA, Ledger
 from cache_tools.cache.tail import Positions, TailBasis
 from cache_tools.cache.verify import require_complete
 from cache_tools.corpus.pairs import ORIGINS, Origin, Pair
 from cache_tools.errors import UserError
-from cache_tools.tokens import TextTokenizer
+from cache_tools.storage.folder import Location
+from cache_tools.storage.prefetch import ahead
+from cache_tools.text.tokens import TextTokenizer
 
 
 def read_basis(ledger: Ledger) -> TailBasis[Array]:

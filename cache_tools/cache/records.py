@@ -10,9 +10,9 @@ from typing import Any
 
 import xxhash
 
-from cache_tools.cache.folder import Folder, Location, open_folder
 from cache_tools.cache.manifest import FORMAT_VERSION, Manifest
 from cache_tools.errors import DamagedFileError, UserError
+from cache_tools.storage.folder import Folder, Location, open_folder
 
 METADATA = "zarr.json"
 SETUP, SHARDS, RECORDS = "setup", "shards", "records"

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
-from cache_tools.ahead import ahead
 from cache_tools.cache.records import Ledger, record_name, signposts
 from cache_tools.errors import DamagedFileError, UserError
+from cache_tools.storage.prefetch import ahead
 
 
 def damage_by_shard(ledger: Ledger, shards: Iterable[int]) -> Iterator[list[DamagedFileError]]:

@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from cache_tools.ahead import ahead
 from cache_tools.arrays import Array, boundaries
 from cache_tools.cache import records
 from cache_tools.cache.codec import encode_group
-from cache_tools.cache.folder import Folder
 from cache_tools.cache.manifest import Manifest, Settings
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.records import METADATA, RECORDS, SETUP, SHARDS, Ledger, checksum, record_name, seal
 from cache_tools.cache.tail import Positions, concatenate
 from cache_tools.cache.verify import damage_by_shard
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import ORIGINS, Pair
 from cache_tools.errors import DamagedFileError, UserError, refuse_changes
-from cache_tools.languages import macrolanguage
+from cache_tools.storage.folder import Folder
+from cache_tools.storage.prefetch import ahead
+from cache_tools.text.languages import macrolanguage
 
 Files = Mapping[str, bytes]
 Block = tuple[Sequence[Pair], Sequence[int], Positions[Array]]  # the pairs, their lengths, their positions

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from cache_tools.arrays import Array
-from cache_tools.device_names import parse_device
+from cache_tools.compute.device_names import parse_device
 from cache_tools.errors import UserError
 
 

@@ -8,7 +8,7 @@ from typing import Self
 from cache_tools.corpus.headings import columns_in, language_code_columns, role_columns
 from cache_tools.corpus.pairs import ORIGINS, Pair, Skip
 from cache_tools.errors import UserError
-from cache_tools.languages import code_of_label, is_language
+from cache_tools.text.languages import code_of_label, is_language
 
 HOW_TO_CHOOSE = "Choose them with --columns SOURCE,TARGET (columns: in a config), by name or by number from 1"
 

@@ -16,7 +16,7 @@ from typing import IO
 from urllib.parse import urlsplit
 
 from cache_tools.errors import UserError
-from cache_tools.urls import without_secrets
+from cache_tools.storage.urls import without_secrets
 
 MAX_RECORD_BYTES = 1 << 20
 MAX_EMPTY_LINES = 2_000_000  # in a row. A spreadsheet can end in 1,048,576 of them

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cache_tools.languages import code_of_label, code_of_name, matching_codes, own_name, parse_language
+from cache_tools.text.languages import code_of_label, code_of_name, matching_codes, own_name, parse_language
 
 _SOURCE = (
     "source|src|original|input|msgid|quelle|quell|quelltext|ausgangstext|originaltext|origen|origem|fonte|originale|"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import xxhash
 
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Origin
 

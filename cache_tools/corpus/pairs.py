@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 
 import xxhash
 
-from cache_tools.console import log
-from cache_tools.spool import Spool
+from cache_tools.commands.console import log
+from cache_tools.storage.spool import Spool
 
 T = TypeVar("T")
 _CHUNK_PAIRS = 1024

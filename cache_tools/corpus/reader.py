@@ -10,7 +10,7 @@ from cache_tools.corpus.formats.by_ending import read_files
 from cache_tools.corpus.pairs import Corpus, Pair, Skip, Skipped
 from cache_tools.corpus.swapped import look_swapped
 from cache_tools.errors import UserError
-from cache_tools.languages import english_name, standard_code
+from cache_tools.text.languages import english_name, standard_code
 
 MAX_CHARACTERS = 4096
 _IDENTIFIED_PAIRS = 50

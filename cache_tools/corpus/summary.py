@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import xxhash
 
-from cache_tools.console import printable
+from cache_tools.commands.console import printable
 from cache_tools.corpus.pairs import Corpus
 
 

@@ -4,8 +4,8 @@ import tempfile
 from collections.abc import Sequence
 
 from cache_tools.corpus.pairs import Pair
-from cache_tools.durable import naming
-from cache_tools.languages import base_code
+from cache_tools.storage.durable import naming
+from cache_tools.text.languages import base_code
 
 _LEAST_CHARACTERS = 60  # on each side
 

@@ -9,9 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from cache_tools.compute.device import choose_device
+from cache_tools.compute.hub import load_pretrained
 from cache_tools.compute.products import FrozenLinear
 from cache_tools.errors import UserError
-from cache_tools.hub import load_pretrained
 from teacher_server.checkpoint import Checkpoint
 from teacher_server.engines.decoding import decode
 from teacher_server.engines.int8 import Int8Linear

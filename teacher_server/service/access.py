@@ -4,8 +4,8 @@ import os
 import secrets
 from pathlib import Path
 
-from cache_tools import durable
 from cache_tools.errors import UserError
+from cache_tools.storage import durable
 from teacher_server.service.guard import is_loopback
 
 TOKEN_VARIABLE = "STILLHOUSE_TOKEN"

@@ -10,7 +10,7 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
-from cache_tools.console import printable
+from cache_tools.commands.console import printable
 from cache_tools.errors import UserError
 from teacher_server.cancellation import AbandonedError
 from teacher_server.service import routes

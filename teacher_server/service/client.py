@@ -10,12 +10,12 @@ from typing import Any
 import httpx
 
 from cache_tools.cache import writer
-from cache_tools.cache.folder import Folder
 from cache_tools.cache.manifest import FORMAT_VERSION, Manifest
 from cache_tools.cache.records import METADATA, Attempt, Ledger, checksum, parse_record, record_name
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Corpus, batched
 from cache_tools.errors import UserError
+from cache_tools.storage.folder import Folder
 from teacher_server.options import CacheRequest, TeacherIdentity, cache_settings
 from teacher_server.progress import Progress
 from teacher_server.service.access import TOKEN_VARIABLE

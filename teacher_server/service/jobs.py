@@ -10,7 +10,7 @@ import xxhash
 
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import require_whole
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.errors import UserError, describe_error
 from teacher_server.options import CacheRequest, cache_settings
 from teacher_server.precompute import Precompute

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from matplotlib.figure import Figure
 
-from cache_tools.pages.page import new_chart
+from cache_tools.commands.pages.page import new_chart
 from trainer.comparing.sweep import Point
 
 _SYMBOLS = {"distill.weight": "λ", "distill.temperature": "τ"}

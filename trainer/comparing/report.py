@@ -5,8 +5,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from cache_tools.commands.pages.page import new_chart, write_page
 from cache_tools.corpus.reader import seeded_sample
-from cache_tools.pages.page import new_chart, write_page
 from trainer.comparing.comparison import Comparison
 from trainer.comparing.systems import Contest
 from trainer.comparing.table import cells, notes

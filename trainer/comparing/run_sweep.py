@@ -1,9 +1,9 @@
 """`nmt sweep`: train every point of a grid, then compare them on the validation set."""
 
-from cache_tools import durable
-from cache_tools.console import log
+from cache_tools.commands.console import log
+from cache_tools.commands.pages.page import as_svg
 from cache_tools.errors import UserError
-from cache_tools.pages.page import as_svg
+from cache_tools.storage import durable
 from trainer import ranks
 from trainer.comparing.comparison import Comparison
 from trainer.comparing.heat_map import heat_map

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import xxhash
 
 from cache_tools.errors import UserError
-from cache_tools.urls import without_secrets
+from cache_tools.storage.urls import without_secrets
 from trainer.config import TrainConfig
 from trainer.config_file import checked_config, read_settings, set_key
 from trainer.early_checks import check_early

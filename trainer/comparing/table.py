@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import asdict
 
-from cache_tools.console import printable
+from cache_tools.commands.console import printable
 from trainer.comparing.comparison import RESAMPLES, Comparison, Row, Spread
 from trainer.inference.scoring import METRIC_NAMES, format_score
 

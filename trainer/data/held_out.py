@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.held_out import drawn_sets, with_real_references
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError

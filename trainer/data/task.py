@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from cache_tools.ahead import ahead
 from cache_tools.arrays import Array
 from cache_tools.cache import tail
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Skipped
 from cache_tools.errors import UserError
-from cache_tools.spool import Spool
+from cache_tools.storage.prefetch import ahead
+from cache_tools.storage.spool import Spool
 from trainer.data.encoded import NO_TEACHER, Encoded
 from trainer.data.sources import Source, SourceBlock
 from trainer.distill.teacher_map import TeacherMap

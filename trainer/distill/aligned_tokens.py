@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache
-from cache_tools.tokens import TextTokenizer
+from cache_tools.text.tokens import TextTokenizer
 from trainer.data.encoded import NO_TEACHER
 from trainer.distill.teacher_map import TeacherMap
 

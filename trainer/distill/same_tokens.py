@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cache_tools.arrays import common_length
 from cache_tools.cache.reader import Cache
-from cache_tools.endings import FOLDED, SPARED
+from cache_tools.text.endings import FOLDED, SPARED
 from trainer.data.encoded import NO_TEACHER
 from trainer.distill.teacher_map import TeacherMap
 

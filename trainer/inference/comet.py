@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 

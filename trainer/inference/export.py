@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from cache_tools import durable
 from cache_tools.errors import UserError
-from cache_tools.languages import english_name
+from cache_tools.storage import durable
+from cache_tools.text.languages import english_name
 from trainer.inference.scoring import overlap_remark
 from trainer.inference.translator import CTRANSLATE2_SUBFOLDER, SETTINGS
 from trainer.provenance import Provenance

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cache_tools import durable
 from cache_tools.arrays import Array
 from cache_tools.corpus.held_out import sentence_hash
 from cache_tools.corpus.pairs import Pair, batched
+from cache_tools.storage import durable
 
 _HASH = np.dtype("<u8")
 _AT_ONCE = 1 << 16

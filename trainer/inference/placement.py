@@ -9,8 +9,8 @@ from typing import Any
 
 import ctranslate2
 
-from cache_tools.console import log
-from cache_tools.device_names import parse_device
+from cache_tools.commands.console import log
+from cache_tools.compute.device_names import parse_device
 from cache_tools.errors import UserError
 
 _MOST_BATCHES = 16

@@ -9,7 +9,7 @@ from sacrebleu.metrics.chrf import CHRF
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from cache_tools.languages import base_code
+from cache_tools.text.languages import base_code
 
 METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "comet": "COMET"}
 # Languages whose words spaces do not separate.

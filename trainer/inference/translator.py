@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Self
 import ctranslate2
 import sentencepiece
 
-from cache_tools import durable
 from cache_tools.corpus.pairs import batched
 from cache_tools.errors import UserError
-from cache_tools.languages import base_code
-from cache_tools.tokens import TextTokenizer
+from cache_tools.storage import durable
+from cache_tools.text.languages import base_code
+from cache_tools.text.tokens import TextTokenizer
 from trainer.inference.placement import placement
 from trainer.run_folder import finished_model, read_json
 

@@ -9,10 +9,10 @@ from typing import Self
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from cache_tools.compute.hub import load_description, model_folder
 from cache_tools.corpus.pairs import Pair, batched
 from cache_tools.errors import UserError
-from cache_tools.hub import load_description, model_folder
-from cache_tools.tokens import TextTokenizer
+from cache_tools.text.tokens import TextTokenizer
 from trainer.data.sources import Source
 from trainer.inference.translator import TOKENIZER
 

@@ -13,8 +13,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from cache_tools import durable
 from cache_tools.errors import UserError
+from cache_tools.storage import durable
 from trainer.training.updater import Updater
 
 Weights = dict[str, Tensor]

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.errors import UserError
 from trainer import ranks
 from trainer.config import Training

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from cache_tools import durable
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
+from cache_tools.storage import durable
 from trainer import ranks
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded

@@ -13,7 +13,7 @@ from cache_tools.corpus.origin import origin_of_files
 from cache_tools.corpus.pairs import Pair
 from cache_tools.corpus.shifts import find_shift
 from cache_tools.errors import UserError
-from cache_tools.languages import base_code, code_of_label, is_language, matching_codes, parse_language
+from cache_tools.text.languages import base_code, code_of_label, is_language, matching_codes, parse_language
 
 _LONGEST = 0xFFFF
 

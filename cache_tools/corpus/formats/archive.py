@@ -9,7 +9,7 @@ from typing import IO
 from cache_tools.corpus.columns import ColumnRequest
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.errors import UserError
-from cache_tools.languages import matching_codes
+from cache_tools.text.languages import matching_codes
 
 _NOT_CORPORA = ("readme", "license", "licence", "copying", "citation", "_about", ".")
 _ENCRYPTED = 1  # a flag of the zip format

@@ -15,7 +15,7 @@ from cache_tools.corpus.formats.tmx import read_tmx
 from cache_tools.corpus.formats.xliff import read_xliff
 from cache_tools.corpus.pairs import Pair, Skip
 from cache_tools.errors import UserError
-from cache_tools.languages import is_language
+from cache_tools.text.languages import is_language
 
 Rows = Iterator[Pair | Skip]
 Reader = Callable[[CorpusFile, ColumnRequest], Rows]

@@ -7,7 +7,7 @@ from contextlib import closing
 from itertools import islice
 from typing import Any
 
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.corpus.columns import ColumnRequest
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Pair, Skip

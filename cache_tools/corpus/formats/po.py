@@ -12,7 +12,7 @@ from cache_tools.corpus.columns import ColumnRequest
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Pair, Skip
 from cache_tools.errors import UserError
-from cache_tools.languages import code_of_label, is_language
+from cache_tools.text.languages import code_of_label, is_language
 
 if TYPE_CHECKING:
     from babel.messages import Catalog

@@ -8,7 +8,7 @@ from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.formats.xml_segments import segment_text, units
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from cache_tools.languages import matching_codes
+from cache_tools.text.languages import matching_codes
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 

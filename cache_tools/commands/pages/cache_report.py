@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from cache_tools.ahead import ahead
 from cache_tools.arrays import Array
 from cache_tools.cache.likelihood import PairLosses, highest, length_groups
 from cache_tools.cache.reader import Cache
+from cache_tools.commands.pages.page import new_chart, write_page
 from cache_tools.corpus.reader import seeded_sample
-from cache_tools.pages.page import new_chart, write_page
+from cache_tools.storage.prefetch import ahead
 
 _MASS_BLOCKS = 256  # about a million positions
 _LENGTH_GROUPS = 12
@@ -49,7 +49,7 @@ class CacheReport:
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         about = {"name": cache.ledger.root, "manifest": cache.manifest, "settings": cache.manifest.settings}
         charts = {"mass_chart": mass_chart, "length_chart": length_chart}
-        write_page(out, "cache_tools.pages", "cache_report.html", report=self, **about, **charts)
+        write_page(out, "cache_tools.commands.pages", "cache_report.html", report=self, **about, **charts)
 
 
 def _top_k_figures(cache: Cache) -> tuple[list[float], float]:

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from cache_tools import console, open_cache
+from cache_tools import open_cache
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import require_whole, summarise
-from cache_tools.console import format_bytes, printable
+from cache_tools.commands import console
+from cache_tools.commands.console import format_bytes, printable
 from cache_tools.errors import UserError
 
 app = console.new_app("Inspect and check logit caches and corpora.")
@@ -69,7 +70,7 @@ def report(
     as_json: console.JsonOption = False,
 ) -> None:
     """Report the mass in the top k, the teacher's loss by length, and the pairs that are likely to be misaligned."""
-    from cache_tools.pages.cache_report import CacheReport
+    from cache_tools.commands.pages.cache_report import CacheReport
 
     opened = open_cache(cache)
     found = CacheReport.of(opened, worst)

@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from cache_tools.durable import naming
+from cache_tools.storage.durable import naming
 
 
 class Spool:

@@ -10,8 +10,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cache_tools import durable
 from cache_tools.errors import UserError
+from cache_tools.storage import durable
 
 _MARK = b'<meta name="generator" content="Stillhouse">'
 # A run's name may hold a dollar sign, or a script that only the browser has a font for.
@@ -42,7 +42,7 @@ def refuse_foreign_file(out: Path) -> None:
 
 def write_page(out: Path, package: str, template: str, **values: Any) -> None:
     refuse_foreign_file(out)
-    loader = ChoiceLoader([PackageLoader(name, "") for name in (package, "cache_tools.pages")])
+    loader = ChoiceLoader([PackageLoader(name, "") for name in (package, "cache_tools.commands.pages")])
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     templates.filters["image"] = lambda figure: f"data:image/svg+xml;base64,{base64.b64encode(as_svg(figure)).decode()}"
     durable.write_file(out, templates.get_template(template).render(values).encode())

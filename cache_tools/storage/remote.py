@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from fsspec import url_to_fs
 
-from cache_tools.cache.folder import Folder
-from cache_tools.console import log
+from cache_tools.commands.console import log
 from cache_tools.errors import UserError
-from cache_tools.spool import Spool
-from cache_tools.urls import has_secret
+from cache_tools.storage.folder import Folder
+from cache_tools.storage.spool import Spool
+from cache_tools.storage.urls import has_secret
 
 T = TypeVar("T")
 _OUTAGE_SECONDS = 900

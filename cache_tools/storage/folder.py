@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cache_tools import durable
+from cache_tools.storage import durable
 
 
 class Folder(ABC):
@@ -107,7 +107,7 @@ def open_folder(location: Location, copy_bytes: int = 0) -> Folder:
     if isinstance(location, Folder):
         return location
     if isinstance(location, str) and "://" in location:
-        from cache_tools.cache.remote import RemoteFolder  # fsspec is slow to import
+        from cache_tools.storage.remote import RemoteFolder  # fsspec is slow to import
 
         return RemoteFolder(location, copy_bytes)
     return LocalFolder(Path(location))
