@@ -23,9 +23,9 @@ from benchmarks.table import HEADER, Row, rates
 from benchmarks.teacher_peers import sorted_loop
 from cache_tools.arrays import runs_within
 from cache_tools.compute.device import choose_device, choose_dtype, reuse_freed_memory
-from teacher_server.basis import fit_tail
-from teacher_server.compression import TailCoder, compress
-from teacher_server.engines.torch_engine import TorchEngine
+from teacher_server.caching.basis import fit_tail
+from teacher_server.caching.compression import TailCoder, compress
+from teacher_server.model.engines.torch_engine import TorchEngine
 
 
 @torch.no_grad()

@@ -13,8 +13,8 @@ from cache_tools import open_cache
 from cache_tools.commands.pages.cache_report import CacheReport
 from cache_tools.corpus.pairs import Corpus
 from cache_tools.corpus.reader import read_corpus
-from teacher_server.options import CacheRequest, EngineOptions, open_teacher
-from teacher_server.precompute import Precompute
+from teacher_server.caching.precompute import Precompute
+from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
 
 
 def main(

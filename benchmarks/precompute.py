@@ -13,15 +13,15 @@ from benchmarks.measuring import ROOT, apart, command, product_rate, seconds
 from benchmarks.shapes import needed_operations
 from benchmarks.table import Row, rates, times
 from cache_tools.compute.device import choose_device, choose_dtype
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.engines.int8 import has_int8
-from teacher_server.engines.interface import Example
-from teacher_server.options import CacheRequest, EngineOptions, open_teacher
-from teacher_server.precompute import Precompute
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.shard_maker import ShardMaker
-from teacher_server.templates import Template
-from teacher_server.workers import ThisProcess
+from teacher_server.caching.precompute import Precompute
+from teacher_server.caching.shard_maker import ShardMaker
+from teacher_server.caching.workers import ThisProcess
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.engines.int8 import has_int8
+from teacher_server.model.engines.interface import Example
+from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.templates import Template
 
 VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
 LOOP = "sorted transformers loop"

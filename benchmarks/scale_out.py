@@ -20,9 +20,9 @@ import typer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cache_tools.corpus.reader import read_corpus
-from teacher_server.cluster import open_cluster
-from teacher_server.options import CacheRequest, EngineOptions, open_teacher
-from teacher_server.precompute import Precompute
+from teacher_server.caching.cluster import open_cluster
+from teacher_server.caching.precompute import Precompute
+from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
 
 BIN = Path(sys.executable).parent
 

@@ -61,7 +61,7 @@ def live_seconds(teacher: str, examples, sentences: int) -> tuple[float, float]:
 
 def vllm_seconds(teacher: str, examples) -> float:
     """The better of two rounds. `prompt_logprobs` bypasses the prefix cache, so the second repeats the work."""
-    from teacher_server.engines.vllm_engine import ENVIRONMENT
+    from teacher_server.model.engines.vllm_engine import ENVIRONMENT
 
     os.environ |= ENVIRONMENT | {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0", "VLLM_CPU_KVCACHE_SPACE": "4"}
     from vllm import LLM, SamplingParams

@@ -14,9 +14,9 @@ from benchmarks.student_peer import generate
 from benchmarks.table import times
 from benchmarks.training import train
 from cache_tools.corpus.pairs import Pair
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.templates import TRANSLATING_PROMPT, Template
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.templates import TRANSLATING_PROMPT, Template
 from trainer.models.student import SIZES, new_student
 from trainer.models.student_vocabulary import StudentVocabulary
 

@@ -6,8 +6,8 @@ import torch._dynamo
 import transformers.models.auto.tokenization_auto
 import zarr
 
-import teacher_server.engines.torch_engine
-import teacher_server.precompute
+import teacher_server.caching.precompute
+import teacher_server.model.engines.torch_engine
 import tests.support
 import trainer.train
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from cache_tools.commands import cli as cache_cli
-from teacher_server import cli as teacher_cli
-from teacher_server import precompute_cli
+from teacher_server.commands import cli as teacher_cli
+from teacher_server.commands import precompute_cli
 from trainer import cli as trainer_cli
 
 ROOT = Path(__file__).parent.parent

@@ -9,10 +9,10 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from cache_tools import UserError, open_cache
 from cache_tools.compute.attention import KEY_MULTIPLE, Attention, Packing
-from teacher_server.engines.int8 import Int8Linear, has_int8
-from teacher_server.engines.interface import Example
-from teacher_server.engines.torch_engine import TorchEngine
-from teacher_server.head import Head, largest
+from teacher_server.model.engines.int8 import Int8Linear, has_int8
+from teacher_server.model.engines.interface import Example
+from teacher_server.model.engines.torch_engine import TorchEngine
+from teacher_server.model.head import Head, largest
 from tests.support import precompute, run
 from tests.teachers import SMOL, Plain, small_teacher
 

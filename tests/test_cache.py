@@ -18,8 +18,8 @@ from cache_tools.cache import records, writer
 from cache_tools.cache.records import Ledger
 from cache_tools.corpus.pairs import Pair
 from cache_tools.corpus.reader import read_corpus
-from teacher_server.options import CacheRequest, EngineOptions, open_teacher
-from teacher_server.precompute import Precompute
+from teacher_server.caching.precompute import Precompute
+from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
 from tests.support import SAMPLE, SAMPLE_PAIRS, precompute, run, shell, train, tree, write_tsv
 from tests.teachers import small_teacher
 

@@ -11,7 +11,7 @@ from transformers import MBartConfig, MBartModel
 from benchmarks.shapes import MBART_LARGE, base_student, fixed_update, llama_1b, random_examples
 from cache_tools import open_cache
 from cache_tools.compute.attention import Attention, Packing
-from teacher_server.engines.torch_engine import TorchEngine
+from teacher_server.model.engines.torch_engine import TorchEngine
 from tests.support import precompute, train
 from tests.test_loss import dense_loss, problem
 from trainer.config import Distill

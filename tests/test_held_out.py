@@ -7,9 +7,9 @@ import pytest
 
 from cache_tools import UserError, open_cache
 from cache_tools.corpus.pairs import Pair
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.templates import Template
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.templates import Template
 from tests.support import BIN, DE_EN, SAMPLE, SAMPLE_PAIRS, json_lines, precompute, run, train, write_tsv
 from tests.teachers import small_teacher
 from trainer.config import Data

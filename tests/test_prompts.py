@@ -12,9 +12,9 @@ from transformers.utils import chat_template_utils
 from cache_tools import open_cache
 from cache_tools.corpus.pairs import Pair
 from cache_tools.text.endings import FOLDED, fold_table
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.templates import Template
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.templates import Template
 from tests.support import SAMPLE, precompute, train
 from tests.teachers import CONCISE, real_template, templated_teacher
 

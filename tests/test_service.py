@@ -38,7 +38,7 @@ def submit(server, pairs, **settings):
 def test_a_remote_run_leaves_the_local_cache_and_imports_no_model(server, cache, tmp_path):
     code = (
         "import sys; sys.modules.update(torch=None, transformers=None); "
-        "from teacher_server.precompute_cli import main; main()"
+        "from teacher_server.commands.precompute_cli import main; main()"
     )
     options = [SAMPLE, *DE_EN, "--limit", "60", "--tail-rank", "16", "--out", tmp_path / "c", "--server", server.url]
     result = subprocess.run([sys.executable, "-c", code, *options], capture_output=True, text=True)

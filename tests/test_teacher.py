@@ -12,15 +12,15 @@ from safetensors.torch import load_file, save_file
 from cache_tools import UserError, open_cache
 from cache_tools.corpus.pairs import Pair
 from cache_tools.corpus.reader import read_corpus
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.engines import decoding
-from teacher_server.engines.interface import Request, Sampling
-from teacher_server.engines.torch_engine import TorchEngine
-from teacher_server.head import Head
-from teacher_server.options import CacheRequest, EngineOptions, open_teacher
-from teacher_server.precompute import Precompute
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.templates import Template
+from teacher_server.caching.precompute import Precompute
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.engines import decoding
+from teacher_server.model.engines.interface import Request, Sampling
+from teacher_server.model.engines.torch_engine import TorchEngine
+from teacher_server.model.head import Head
+from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.templates import Template
 from tests.support import DE_EN, SAMPLE, SAMPLE_PAIRS, precompute, run, shell, write_tsv
 from tests.teachers import CONCISE, SMOL, Plain, small_teacher
 

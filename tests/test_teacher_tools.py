@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from cache_tools import UserError
-from teacher_server.probe_report import PromptReport, verdict
-from teacher_server.prompts import Prompt
-from teacher_server.replies import ReplyCheck, extract
-from teacher_server.templates import Template
+from teacher_server.inspecting.probe_report import PromptReport, verdict
+from teacher_server.prompting.prompts import Prompt
+from teacher_server.prompting.templates import Template
+from teacher_server.translating.replies import ReplyCheck, extract
 from tests.support import DE_EN, SAMPLE_PAIRS, precompute, run, write_tsv
 from tests.teachers import CONCISE, SMOL, Plain
 

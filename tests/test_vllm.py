@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from cache_tools import open_cache
-from teacher_server.engines.interface import Request, Sampling
-from teacher_server.options import EngineOptions, open_teacher
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.templates import Template
+from teacher_server.model.engines.interface import Request, Sampling
+from teacher_server.model.options import EngineOptions, open_teacher
+from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.templates import Template
 from tests.support import DE_EN, SAMPLE_PAIRS, precompute, shell, write_tsv
 from tests.teachers import SMOL, small_teacher
 

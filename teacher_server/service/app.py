@@ -12,14 +12,14 @@ from starlette.requests import ClientDisconnect
 
 from cache_tools.commands.console import printable
 from cache_tools.errors import UserError
-from teacher_server.cancellation import AbandonedError
+from teacher_server.model.cancellation import AbandonedError
+from teacher_server.model.teacher import Teacher
 from teacher_server.service import routes
 from teacher_server.service.guard import Guard
 from teacher_server.service.jobs import BusyError, InUseError, JobQueue
 from teacher_server.service.metrics import RequestTimer, new_registry
 from teacher_server.service.schemas import Health, Problem
 from teacher_server.service.store import NotFoundError, Store
-from teacher_server.teacher import Teacher
 
 # Nobody receives a 499. It counts the clients that left, in the metrics.
 _STATUSES = {NotFoundError: 404, InUseError: 409, BusyError: 429, AbandonedError: 499, ClientDisconnect: 499}

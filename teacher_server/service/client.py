@@ -16,8 +16,8 @@ from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Corpus, batched
 from cache_tools.errors import UserError
 from cache_tools.storage.folder import Folder
-from teacher_server.options import CacheRequest, TeacherIdentity, cache_settings
-from teacher_server.progress import Progress
+from teacher_server.caching.progress import Progress
+from teacher_server.model.options import CacheRequest, TeacherIdentity, cache_settings
 from teacher_server.service.access import TOKEN_VARIABLE
 from teacher_server.service.schemas import Job
 from teacher_server.service.store import corpus_lines

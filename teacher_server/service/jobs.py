@@ -12,12 +12,12 @@ from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import require_whole
 from cache_tools.commands.console import log
 from cache_tools.errors import UserError, describe_error
-from teacher_server.options import CacheRequest, cache_settings
-from teacher_server.precompute import Precompute
-from teacher_server.prompts import Prompt, Prompter
+from teacher_server.caching.precompute import Precompute
+from teacher_server.model.options import CacheRequest, cache_settings
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.service.schemas import MAX_QUEUED_JOBS, Job, JobState
 from teacher_server.service.store import NotFoundError, Store
-from teacher_server.teacher import Teacher
 
 _MOST_FRUITLESS_STARTS = 8  # a job that keeps killing the process must not hold up the queue for ever
 

@@ -9,9 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from teacher_server.model.teacher import Teacher
 from teacher_server.service.jobs import JobQueue
 from teacher_server.service.schemas import JobState
-from teacher_server.teacher import Teacher
 
 
 class _State(Collector):

@@ -15,17 +15,17 @@ from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import summarise
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from teacher_server.cancellation import client_has_left
-from teacher_server.options import TeacherIdentity
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.scoring import score_pairs
+from teacher_server.inspecting.scoring import score_pairs
+from teacher_server.model.cancellation import client_has_left
+from teacher_server.model.options import TeacherIdentity
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.templates import Template
 from teacher_server.service import schemas
 from teacher_server.service.jobs import BusyError, JobQueue
 from teacher_server.service.schemas import MAX_WAITING_REQUESTS, CacheSummary, Job
 from teacher_server.service.store import NotFoundError, Store, parse_corpus
-from teacher_server.teacher import Teacher
-from teacher_server.templates import Template
-from teacher_server.translation import TOO_LONG, translate_sentences
+from teacher_server.translating.translation import TOO_LONG, translate_sentences
 
 T = TypeVar("T")
 IdInPath = Annotated[str, Path(pattern=schemas.ID_PATTERN)]

@@ -6,8 +6,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from cache_tools.corpus.pairs import Origin
 from cache_tools.corpus.reader import MAX_CHARACTERS
-from teacher_server.options import MAX_SHOTS, MAX_TEMPERATURE, MAX_TOP_K, CacheRequest
-from teacher_server.templates import BUILT_IN, MAX_TEMPLATE_CHARACTERS, TRANSLATING_PROMPT
+from teacher_server.model.options import MAX_SHOTS, MAX_TEMPERATURE, MAX_TOP_K, CacheRequest
+from teacher_server.prompting.templates import BUILT_IN, MAX_TEMPLATE_CHARACTERS, TRANSLATING_PROMPT
 
 MAX_BODY_BYTES = 16 << 20
 MAX_CORPUS_BYTES = 16 << 30

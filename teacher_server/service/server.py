@@ -8,10 +8,10 @@ from pathlib import Path
 
 import uvicorn
 
+from teacher_server.model.teacher import Teacher
 from teacher_server.service.app import create_app
 from teacher_server.service.jobs import JobQueue
 from teacher_server.service.store import Store
-from teacher_server.teacher import Teacher
 
 
 def serve(teacher: Teacher, folder: Path, host: str, port: int, token: str | None, unload_after: float | None) -> None:

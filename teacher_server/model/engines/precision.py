@@ -4,10 +4,10 @@ import torch
 
 from cache_tools.compute.device import choose_dtype
 from cache_tools.errors import UserError
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.engines.int8 import has_int8
-from teacher_server.engines.packed import can_pack
-from teacher_server.options import EngineOptions
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.engines.int8 import has_int8
+from teacher_server.model.engines.packed import can_pack
+from teacher_server.model.options import EngineOptions
 
 
 def teacher_dtype(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> torch.dtype:

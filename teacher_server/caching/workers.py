@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from teacher_server.shard_maker import ShardMaker, Steps
+from teacher_server.caching.shard_maker import ShardMaker, Steps
 
 
 @dataclass(frozen=True)

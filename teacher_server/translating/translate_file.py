@@ -14,9 +14,9 @@ from cache_tools.corpus.origin import record_beside
 from cache_tools.corpus.pairs import Corpus, Skipped, batched
 from cache_tools.errors import UserError, refuse_changes
 from cache_tools.storage import durable
-from teacher_server.prompts import Prompter
-from teacher_server.teacher import Teacher
-from teacher_server.translation import translate_sentences
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompter
+from teacher_server.translating.translation import translate_sentences
 
 
 def translate_lines(teacher: Teacher, prompter: Prompter, lines: Corpus, out: Path | None, temperature: float) -> None:

@@ -11,9 +11,9 @@ import typer
 from cache_tools import open_cache
 from cache_tools.commands import console
 from cache_tools.errors import UserError
-from teacher_server import options
-from teacher_server.options import DEFAULT_TEACHER, CacheRequest, EngineOptions, open_teacher
-from teacher_server.templates import TRANSLATING_PROMPT
+from teacher_server.model import options
+from teacher_server.model.options import DEFAULT_TEACHER, CacheRequest, EngineOptions, open_teacher
+from teacher_server.prompting.templates import TRANSLATING_PROMPT
 
 app = console.new_app("Serve, try and check a teacher.")
 
@@ -81,7 +81,7 @@ def translate(
 ) -> None:
     """Translate by prompting the teacher: one line out for each line in."""
     from cache_tools.corpus.reader import read_corpus, read_sentences
-    from teacher_server.templates import Template
+    from teacher_server.prompting.templates import Template
 
     template = Template.parse(options.read_prompt(prompt))
     if bool(shots) != bool(examples):
@@ -89,9 +89,9 @@ def translate(
     pool = read_corpus(examples, source_lang, target_lang, columns) if examples else None
     lines = read_sentences(text)
     with open_teacher(teacher, revision, EngineOptions(engine, device, dtype, tensor_parallel)) as model:
-        from teacher_server.prompts import Prompt, Prompter
-        from teacher_server.shots import choose_shots
-        from teacher_server.translate_file import translate_lines
+        from teacher_server.prompting.prompts import Prompt, Prompter
+        from teacher_server.prompting.shots import choose_shots
+        from teacher_server.translating.translate_file import translate_lines
 
         shot_pool = tuple(choose_shots(pool, shots)) if pool else ()
         prompter = Prompter(model.checkpoint, Prompt(template, (source_lang, target_lang), shots, shot_pool))
@@ -124,8 +124,8 @@ def probe(
     pairs = read_corpus(corpus, source_lang, target_lang, columns)
     pairs.skipped.warn(pairs.name)
     with open_teacher(teacher, revision, EngineOptions(engine, device, dtype, tensor_parallel)) as model:
-        from teacher_server.probe import probe_prompt
-        from teacher_server.probe_report import describe, verdict
+        from teacher_server.inspecting.probe import probe_prompt
+        from teacher_server.inspecting.probe_report import describe, verdict
 
         chosen = chosen or (["concise", "paper"] if model.checkpoint.chat.template else [])
         reports = [
@@ -157,7 +157,7 @@ def audit(
     temperature = settings.temperature if temperature is None else temperature
     options.check_temperature(temperature)
 
-    from teacher_server.audit import audit_cache
+    from teacher_server.inspecting.audit import audit_cache
 
     engine_options = EngineOptions(engine, device, dtype, tensor_parallel)
     with open_teacher(teacher or settings.teacher, settings.revision, engine_options) as model:

@@ -12,10 +12,10 @@ import typer
 from cache_tools.cache.manifest import Settings
 from cache_tools.compute.device_names import parse_device
 from cache_tools.errors import UserError
-from teacher_server.templates import BUILT_IN, Template
+from teacher_server.prompting.templates import BUILT_IN, Template
 
 if TYPE_CHECKING:
-    from teacher_server.teacher import Teacher
+    from teacher_server.model.teacher import Teacher
 
 DEFAULT_TEACHER = "meta-llama/Llama-3.2-1B-Instruct"
 MAX_TOP_K = 1024
@@ -99,11 +99,11 @@ def cache_settings(teacher: TeacherIdentity, request: CacheRequest, corpus_diges
 @contextmanager
 def open_teacher(name: str, revision: str | None, options: EngineOptions) -> Iterator["Teacher"]:
     """A teacher that cannot be fetched is reported before torch is imported."""
-    from teacher_server.checkpoint import Checkpoint
+    from teacher_server.model.checkpoint import Checkpoint
 
     checkpoint = Checkpoint(name, revision)
 
-    from teacher_server.teacher import Teacher
+    from teacher_server.model.teacher import Teacher
 
     teacher = Teacher(checkpoint, options)
     try:

@@ -15,12 +15,12 @@ from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, Ray
 from cache_tools.cache.manifest import Settings
 from cache_tools.commands.console import log
 from cache_tools.errors import UserError
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.options import EngineOptions
-from teacher_server.prompts import Prompt
-from teacher_server.shard_maker import ShardMaker, Steps
-from teacher_server.teacher import Teacher
-from teacher_server.workers import Piece
+from teacher_server.caching.shard_maker import ShardMaker, Steps
+from teacher_server.caching.workers import Piece
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.options import EngineOptions
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompt
 
 _MOST_LOSSES = 4  # of one piece, or of each worker while it loads; past that, the work itself is killing them
 _WAITING_NOTICE_SECONDS = 60

@@ -15,15 +15,15 @@ from cache_tools.corpus.pairs import Corpus, Pair
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.errors import UserError
 from cache_tools.text.endings import fold_table, spared_positions
-from teacher_server.basis import fit_tail
-from teacher_server.compression import TailCoder, compress
-from teacher_server.engines.interface import Engine, Example
-from teacher_server.options import CacheRequest, cache_settings
-from teacher_server.probe_report import PromptReport
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.shots import choose_shots
-from teacher_server.teacher import Teacher
-from teacher_server.translation import translate_sentences
+from teacher_server.caching.basis import fit_tail
+from teacher_server.caching.compression import TailCoder, compress
+from teacher_server.inspecting.probe_report import PromptReport
+from teacher_server.model.engines.interface import Engine, Example
+from teacher_server.model.options import CacheRequest, cache_settings
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.shots import choose_shots
+from teacher_server.translating.translation import translate_sentences
 
 
 def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample_size: int) -> PromptReport:

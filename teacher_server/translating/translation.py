@@ -8,10 +8,10 @@ from cache_tools.corpus.pairs import Pair, batched
 from cache_tools.corpus.reader import MAX_CHARACTERS
 from cache_tools.errors import UserError
 from cache_tools.text.tokens import TextTokenizer
-from teacher_server.engines.interface import Engine, Request, Sampling
-from teacher_server.prompts import Prompter
-from teacher_server.replies import ReplyCheck, extract
-from teacher_server.teacher import Teacher
+from teacher_server.model.engines.interface import Engine, Request, Sampling
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompter
+from teacher_server.translating.replies import ReplyCheck, extract
 
 TOO_LONG = "the line is too long for the teacher"
 _RETRY_TEMPERATURES = (0.5, 0.8)  # a greedy reply would only come back the same

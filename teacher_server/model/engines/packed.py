@@ -16,8 +16,8 @@ from cache_tools.arrays import Array, boundaries, common_length, ranges
 from cache_tools.compute.attention import KEY_MULTIPLE, Attention, Packing
 from cache_tools.compute.device import to_device
 from cache_tools.compute.products import padded_rows
-from teacher_server.engines.interface import Example
-from teacher_server.engines.layer import Layer, NewLinear, Norm
+from teacher_server.model.engines.interface import Example
+from teacher_server.model.engines.layer import Layer, NewLinear, Norm
 
 KeysAndValues = list[tuple[Tensor, Tensor]]  # for each layer, two of [tokens, key heads, head width]
 

@@ -22,14 +22,14 @@ from cache_tools.corpus.pairs import Corpus, Pair, Skipped, batched
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.errors import UserError, refuse_changes
 from cache_tools.storage.folder import Location, open_folder
-from teacher_server.basis import TAIL_ARRAYS
-from teacher_server.options import CacheRequest, cache_settings
-from teacher_server.progress import Progress
-from teacher_server.prompts import Prompt
-from teacher_server.shard_maker import BlockWork, ShardMaker
-from teacher_server.shots import choose_shots
-from teacher_server.teacher import Teacher
-from teacher_server.workers import Piece, ThisProcess, Workers
+from teacher_server.caching.basis import TAIL_ARRAYS
+from teacher_server.caching.progress import Progress
+from teacher_server.caching.shard_maker import BlockWork, ShardMaker
+from teacher_server.caching.workers import Piece, ThisProcess, Workers
+from teacher_server.model.options import CacheRequest, cache_settings
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompt
+from teacher_server.prompting.shots import choose_shots
 
 FIT_POSITIONS = 16384
 

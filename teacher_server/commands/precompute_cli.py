@@ -9,9 +9,9 @@ import typer
 from cache_tools.commands import console
 from cache_tools.commands.console import format_bytes, printable
 from cache_tools.errors import UserError
-from teacher_server import options
-from teacher_server.options import DEFAULT_TEACHER, CacheRequest, EngineOptions
-from teacher_server.progress import show_progress
+from teacher_server.caching.progress import show_progress
+from teacher_server.model import options
+from teacher_server.model.options import DEFAULT_TEACHER, CacheRequest, EngineOptions
 
 app = console.new_app("")
 
@@ -77,12 +77,12 @@ def precompute_logits(
         )
     else:
         with options.open_teacher(teacher or DEFAULT_TEACHER, revision, engine_options) as model:
-            from teacher_server.precompute import Precompute
+            from teacher_server.caching.precompute import Precompute
 
             job = Precompute(model, pairs, request, folder)
             job.skipped.warn(pairs.name)
             if ray:
-                from teacher_server.cluster import open_cluster
+                from teacher_server.caching.cluster import open_cluster
 
                 with open_cluster(ray, job.maker, engine_options, workers) as cluster:
                     show_progress(job.run(cluster))

@@ -12,16 +12,16 @@ from cache_tools.compute.device import choose_device
 from cache_tools.compute.hub import load_pretrained
 from cache_tools.compute.products import FrozenLinear
 from cache_tools.errors import UserError
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.engines.decoding import decode
-from teacher_server.engines.int8 import Int8Linear
-from teacher_server.engines.interface import Example, Request, Sampling
-from teacher_server.engines.layer import NewLinear
-from teacher_server.engines.packed import PackedForward, can_pack
-from teacher_server.engines.precision import teacher_dtype
-from teacher_server.head import Head
-from teacher_server.lanes import divide, in_lanes, lane_count
-from teacher_server.options import EngineOptions
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.engines.decoding import decode
+from teacher_server.model.engines.int8 import Int8Linear
+from teacher_server.model.engines.interface import Example, Request, Sampling
+from teacher_server.model.engines.layer import NewLinear
+from teacher_server.model.engines.packed import PackedForward, can_pack
+from teacher_server.model.engines.precision import teacher_dtype
+from teacher_server.model.head import Head
+from teacher_server.model.lanes import divide, in_lanes, lane_count
+from teacher_server.model.options import EngineOptions
 
 
 class TorchEngine:

@@ -9,9 +9,9 @@ from cache_tools.cache import tail
 from cache_tools.cache.reader import Cache
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from teacher_server.engines.interface import Engine
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.teacher import Teacher
+from teacher_server.model.engines.interface import Engine
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompt, Prompter
 
 _MOST_TOP_K_ERROR = 0.1  # an int8 teacher's is about 0.03
 

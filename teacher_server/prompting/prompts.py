@@ -16,10 +16,10 @@ from cache_tools.cache.manifest import Manifest, Settings
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 from cache_tools.text.languages import english_name
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.engines.interface import Example
-from teacher_server.shots import shots_for
-from teacher_server.templates import Template, fill
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.engines.interface import Example
+from teacher_server.prompting.shots import shots_for
+from teacher_server.prompting.templates import Template, fill
 
 MAX_TARGET_TOKENS = 4096
 # Sentences go in only after the control tokens have been marked. Until then, these stand in for them.

@@ -10,7 +10,7 @@ from huggingface_hub import metadata_load
 from cache_tools.compute.hub import load_description, model_folder
 from cache_tools.errors import UserError
 from cache_tools.text.tokens import TextTokenizer
-from teacher_server.chat import ChatFormat
+from teacher_server.model.chat import ChatFormat
 
 MAX_CONTEXT = 16384  # vLLM reserves memory for the longest sequence, and Llama 3.2 allows 131,072
 _WEIGHT_FILES = ("*.safetensors",)

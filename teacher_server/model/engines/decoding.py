@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from teacher_server.cancellation import stop_if_abandoned
-from teacher_server.engines.interface import Request, Sampling
-from teacher_server.engines.packed import PackedForward
-from teacher_server.head import Head
+from teacher_server.model.cancellation import stop_if_abandoned
+from teacher_server.model.engines.interface import Request, Sampling
+from teacher_server.model.engines.packed import PackedForward
+from teacher_server.model.head import Head
 
 _AT_ONCE = 128  # replies under way; each holds its keys and values
 _LEAST_ROOM = 32  # to start more prompts, which takes a pass of its own

@@ -10,8 +10,8 @@ from cache_tools.arrays import Array
 from cache_tools.cache.tail import Positions, TailBasis
 from cache_tools.compute.products import FrozenLinear, linear
 from cache_tools.errors import UserError
-from teacher_server.head import Head, largest
-from teacher_server.lanes import divide_rows, in_lanes
+from teacher_server.model.head import Head, largest
+from teacher_server.model.lanes import divide_rows, in_lanes
 
 
 class Split(NamedTuple):

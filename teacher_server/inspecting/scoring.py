@@ -9,9 +9,9 @@ import torch
 from cache_tools.arrays import boundaries
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from teacher_server.engines.interface import Engine
-from teacher_server.prompts import Prompter
-from teacher_server.teacher import Teacher
+from teacher_server.model.engines.interface import Engine
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompter
 
 
 def score_pairs(

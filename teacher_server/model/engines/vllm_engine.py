@@ -19,11 +19,11 @@ from torch import Tensor
 
 from cache_tools.compute.device import choose_device
 from cache_tools.errors import UserError
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.engines.interface import Example, Request, Sampling
-from teacher_server.engines.precision import teacher_dtype
-from teacher_server.head import Head
-from teacher_server.options import EngineOptions
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.engines.interface import Example, Request, Sampling
+from teacher_server.model.engines.precision import teacher_dtype
+from teacher_server.model.head import Head
+from teacher_server.model.options import EngineOptions
 
 # Their logits are one linear map of the final hidden state, under the names that `head` reads.
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")

@@ -13,11 +13,11 @@ from cache_tools.cache import writer
 from cache_tools.cache.manifest import Settings
 from cache_tools.cache.tail import Positions, concatenate
 from cache_tools.corpus.pairs import Pair
-from teacher_server.basis import fit_tail
-from teacher_server.compression import TailCoder, compress
-from teacher_server.engines.interface import Engine
-from teacher_server.prompts import Prompt, Prompter
-from teacher_server.teacher import Teacher
+from teacher_server.caching.basis import fit_tail
+from teacher_server.caching.compression import TailCoder, compress
+from teacher_server.model.engines.interface import Engine
+from teacher_server.model.teacher import Teacher
+from teacher_server.prompting.prompts import Prompt, Prompter
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[int, None, T]  # yields the positions that it has computed, and can be left at any yield

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from teacher_server.head import Head
+    from teacher_server.model.head import Head
 
 
 @dataclass(frozen=True)

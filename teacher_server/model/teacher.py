@@ -19,10 +19,10 @@ from cache_tools.arrays import runs_within
 from cache_tools.commands.console import log
 from cache_tools.compute.device import release_freed_memory, reuse_freed_memory
 from cache_tools.errors import UserError
-from teacher_server.cancellation import stop_if_abandoned
-from teacher_server.checkpoint import Checkpoint
-from teacher_server.engines.interface import Engine, Example
-from teacher_server.options import EngineOptions, TeacherIdentity
+from teacher_server.model.cancellation import stop_if_abandoned
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.engines.interface import Engine, Example
+from teacher_server.model.options import EngineOptions, TeacherIdentity
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -129,11 +129,11 @@ def _load_engine(checkpoint: Checkpoint, options: EngineOptions) -> Engine:
     if options.engine == "vllm" or (options.engine == "auto" and options.tensor_parallel > 1):
         if importlib.util.find_spec("vllm") is None:
             raise UserError("vLLM is not installed. Install Stillhouse with its vllm extra, or use --engine torch.")
-        from teacher_server.engines.vllm_engine import VllmEngine
+        from teacher_server.model.engines.vllm_engine import VllmEngine
 
         return VllmEngine(checkpoint, options)
     if options.tensor_parallel > 1:
         raise UserError("--tensor-parallel needs --engine vllm.")
-    from teacher_server.engines.torch_engine import TorchEngine
+    from teacher_server.model.engines.torch_engine import TorchEngine
 
     return TorchEngine.load(checkpoint, options)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from cache_tools.compute.products import linear
-from teacher_server.compression import split
-from teacher_server.head import Head
+from teacher_server.caching.compression import split
+from teacher_server.model.head import Head
 
 TAIL_ARRAYS = ("mean", "projection", "curvature", "basis", "bias")
 _TAIL_SAMPLE_ROWS = 1024

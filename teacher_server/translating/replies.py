@@ -4,8 +4,8 @@ import re
 
 from cache_tools.corpus.held_out import sentence_key
 from cache_tools.text.languages import base_code
-from teacher_server.prompts import Prompt
-from teacher_server.templates import fill
+from teacher_server.prompting.prompts import Prompt
+from teacher_server.prompting.templates import fill
 
 _INTRODUCTION = re.compile(
     r"^(?:here is |here's |the )(?:\w+ ){0,2}translation\b.*?(?::(?:\s+|$)|\bis (?=[\"“]))|^translation:\s*",

@@ -1,0 +1,1 @@
+"""Filling a logit cache, in this process or on a cluster."""

@@ -1,0 +1,1 @@
+"""The `teacher` and `precompute-logits` commands. They only parse flags and print."""

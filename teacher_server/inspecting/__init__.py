@@ -1,0 +1,1 @@
+"""Measuring a teacher, and checking a cache against it."""

@@ -1,0 +1,1 @@
+"""From sentence pairs to the token ids that the teacher reads."""

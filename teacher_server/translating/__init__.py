@@ -1,0 +1,1 @@
+"""Translating by prompting the teacher."""
