@@ -15,7 +15,7 @@ from cache_tools.corpus.pairs import Corpus, Pair
 from cache_tools.corpus.reader import read_sentences
 from teacher_server.caching.precompute import Precompute
 from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
-from trainer.config import RunConfig
+from trainer.config.schema import RunConfig
 from trainer.data.encoded import NO_TEACHER
 from trainer.data.sources import Direction, Source
 from trainer.models.mbart import Mbart

@@ -12,7 +12,7 @@ from benchmarks.measuring import apart, peak_bytes, seconds
 from benchmarks.table import Row, times
 from cache_tools.compute.device import choose_device, choose_dtype, reuse_freed_memory
 from recipes.pivot.make_small_mbart import make_mbart
-from trainer.config import Data, RunConfig
+from trainer.config.schema import Data, RunConfig
 from trainer.data.sources import Source
 
 SENTENCES, STEPS = 16, 3

@@ -7,14 +7,14 @@ from benchmarks.inputs import Inputs, Text
 from benchmarks.measuring import ROOT, apart, seconds
 from benchmarks.table import Row
 from cache_tools.compute.device import choose_device, reuse_freed_memory
-from trainer.config import Data, TrainConfig
-from trainer.config_file import load_config
+from trainer.config.file import load_config
+from trainer.config.schema import Data, TrainConfig
 from trainer.data.batch import micro_batches
 from trainer.data.sources import Source
-from trainer.data.stream import Mixture
-from trainer.data.task import Task
 from trainer.models.student import Student
 from trainer.models.student_vocabulary import StudentVocabulary
+from trainer.training.stream import Mixture
+from trainer.training.task import Task
 from trainer.training.updater import MicroBatch, Updater
 
 PAIRS, EPOCHS, SENTENCES = 10_000, 50, 32  # the paper's

@@ -10,13 +10,13 @@ from benchmarks.measuring import apart, seconds
 from benchmarks.synthetic import write_random_corpus_cache
 from benchmarks.table import Row
 from cache_tools.compute.device import reuse_freed_memory
-from trainer.config import Data, TrainConfig
+from trainer.config.schema import Data, TrainConfig
 from trainer.data.batch import micro_batches
 from trainer.data.sources import Source
-from trainer.data.stream import Mixture
-from trainer.data.task import Task
 from trainer.models.student import Student
 from trainer.models.student_vocabulary import StudentVocabulary
+from trainer.training.stream import Mixture
+from trainer.training.task import Task
 
 
 def epoch_rate(root: Path) -> float:

@@ -10,7 +10,7 @@ from benchmarks.synthetic import random_positions, write_synthetic_cache
 from cache_tools import open_cache
 from cache_tools.corpus.pairs import Pair
 from teacher_server.model.engines.interface import Example
-from trainer.config import Training
+from trainer.config.schema import Training
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.distill.same_tokens import SameTokens

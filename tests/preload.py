@@ -9,6 +9,6 @@ import zarr
 import teacher_server.caching.precompute
 import teacher_server.model.engines.torch_engine
 import tests.support
-import trainer.train
+import trainer.jobs.train
 
 py3langid.classify("It loads its model through a temporary file, which a test of a full disk would stop.")

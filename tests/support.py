@@ -13,7 +13,7 @@ import pytest
 from cache_tools.commands import cli as cache_cli
 from teacher_server.commands import cli as teacher_cli
 from teacher_server.commands import precompute_cli
-from trainer import cli as trainer_cli
+from trainer.commands import cli as trainer_cli
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

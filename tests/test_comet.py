@@ -7,7 +7,7 @@ import pytest
 
 from cache_tools import UserError
 from tests.support import DE_EN, ROOT, SAMPLE_PAIRS, run, train, write_tsv
-from trainer.inference.comet import comet_environment
+from trainer.evaluation.comet import comet_environment
 
 pytestmark = pytest.mark.comet  # its program computes in half precision, and its library in full
 

@@ -12,7 +12,7 @@ import sacrebleu
 from cache_tools import UserError, open_cache
 from tests.support import DE_EN, SAMPLE_PAIRS, precompute, run, train, write_tsv
 from tests.teachers import SMOL
-from trainer.config import Data
+from trainer.config.schema import Data
 from trainer.data.sources import Source
 
 HOSTILE = '<script>alert(1)</script> & {{ 7 * 7 }} "$x$"'

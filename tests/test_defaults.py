@@ -7,9 +7,9 @@ import yaml
 
 from cache_tools import UserError
 from tests.support import train, tree
-from trainer import defaults
-from trainer.config import PivotConfig, TrainConfig
-from trainer.defaults import resolve
+from trainer.config import defaults
+from trainer.config.defaults import resolve
+from trainer.config.schema import PivotConfig, TrainConfig
 
 PIVOT = {"out": "run", "source_lang": "de", "target_lang": "cs", "to_pivot": "a.zarr", "from_pivot": "b.tsv"}
 

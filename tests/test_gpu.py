@@ -14,10 +14,10 @@ from cache_tools.compute.attention import Attention, Packing
 from teacher_server.model.engines.torch_engine import TorchEngine
 from tests.support import precompute, train
 from tests.test_loss import dense_loss, problem
-from trainer.config import Distill
+from trainer.config.defaults import mbart_defaults
+from trainer.config.schema import Distill
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
-from trainer.defaults import mbart_defaults
 from trainer.distill.loss import Objective, fused_loss
 from trainer.models.transformer import Transformer
 

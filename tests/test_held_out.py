@@ -12,7 +12,7 @@ from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.prompting.templates import Template
 from tests.support import BIN, DE_EN, SAMPLE, SAMPLE_PAIRS, json_lines, precompute, run, train, write_tsv
 from tests.teachers import small_teacher
-from trainer.config import Data
+from trainer.config.schema import Data
 from trainer.data.sources import Source
 
 REAL, MACHINE = SAMPLE_PAIRS[:60], SAMPLE_PAIRS[100:500]

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cache_tools import open_cache
 from tests.support import SAMPLE_PAIRS, precompute, write_tsv
-from trainer.config import Distill
+from trainer.config.schema import Distill
 from trainer.distill.loss import Objective, fused_loss
 from trainer.distill.same_tokens import SameTokens
 

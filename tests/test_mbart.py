@@ -15,14 +15,14 @@ from cache_tools import UserError, open_cache
 from cache_tools.corpus.pairs import Corpus, Pair
 from recipes.pivot.make_small_mbart import make_mbart
 from tests.support import SAMPLE_PAIRS, precompute, run, train, tree, write_tsv
-from trainer.config import Distill, RunConfig, Training
+from trainer.config.schema import Distill, RunConfig, Training
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import NO_TEACHER, Encoded
 from trainer.data.sources import Direction, Source
-from trainer.data.stream import Mixture
-from trainer.data.task import Task
 from trainer.distill.loss import Objective, fused_loss
 from trainer.models.mbart import Mbart
+from trainer.training.stream import Mixture
+from trainer.training.task import Task
 
 CPU, DE_TO_EN = torch.device("cpu"), Direction("de", "en")
 # Model-written.

@@ -61,4 +61,4 @@ def test_the_main_job(tmp_path, requirements):
     run("logit-cache", "report", "cache.zarr")
     run("nmt", "compare", "run", "--html", "comparison.html")
     assert all("<table" in (tmp_path / name).read_text() for name in ("cache-report.html", "comparison.html"))
-    run("python", "-c", "import teacher_server.service.server, trainer.pivot, trainer.train_lm")
+    run("python", "-c", "import teacher_server.service.server, trainer.jobs.pivot, trainer.jobs.train_lm")

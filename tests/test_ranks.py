@@ -15,10 +15,10 @@ from tests.serving import free_port, wait_for
 from tests.support import BIN, SAMPLE_PAIRS, run, train, write_tsv
 from tests.test_training import rebuilt
 from trainer import ranks
-from trainer.config import Data, Training
+from trainer.config.schema import Data, Training
 from trainer.data.sources import Source
-from trainer.data.stream import Mixture
-from trainer.data.task import Task
+from trainer.training.stream import Mixture
+from trainer.training.task import Task
 
 # Each rank draws its own noise, so only a run without any can match.
 EXACT = (

@@ -10,7 +10,7 @@ from cache_tools.storage.folder import open_folder
 from tests.s3 import S3_SECRET, S3Server
 from tests.serving import wait_for
 from tests.support import lacking, precompute, run, shell, train, tree
-from trainer.data import stream
+from trainer.training import stream
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import pytest
 
 from cache_tools import UserError
 from tests.support import DE_EN, SAMPLE, run
-from trainer.config import Data, TrainConfig
-from trainer.config_file import file_and_overrides, load_config
+from trainer.config.file import file_and_overrides, load_config
+from trainer.config.schema import Data, TrainConfig
 
 
 def test_a_part_of_a_key_counts_wherever_it_stands():

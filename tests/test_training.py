@@ -21,18 +21,18 @@ from cache_tools import UserError
 from cache_tools.corpus.pairs import Pair
 from tests.support import SAMPLE, SAMPLE_PAIRS, precompute, run, shell, train, tree, write_tsv
 from tests.teachers import small_teacher
-from trainer.config import Data, TrainConfig, Training
-from trainer.config_file import load_config
-from trainer.data import stream
+from trainer.config.file import load_config
+from trainer.config.schema import Data, TrainConfig, Training
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction, Source
-from trainer.data.task import Task
-from trainer.inference.scoring import bleu_metric
+from trainer.evaluation.scoring import bleu_metric
 from trainer.inference.translator import Translator
 from trainer.models.student import Student, new_student
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.models.transformer import dropout
+from trainer.training import stream
+from trainer.training.task import Task
 from trainer.training.updater import MicroBatch, Updater
 
 CPU, DE_TO_EN = torch.device("cpu"), Direction("de", "en")

@@ -11,7 +11,7 @@ from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 from trainer import ranks
 from trainer.data.sources import Source
-from trainer.inference.overlap import count_overlap, record_sentences
+from trainer.runs.overlap import count_overlap, record_sentences
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from cache_tools.errors import UserError
 from cache_tools.storage.folder import open_folder
 from cache_tools.text.languages import matching_codes, standard_code
 from trainer import ranks
-from trainer.config import Data
-from trainer.run_folder import RUN_FORMAT_VERSION
+from trainer.config.schema import Data
+from trainer.runs.run_folder import RUN_FORMAT_VERSION
 
 _CORPUS_BLOCK_PAIRS = 256
 _TAG = "^ "  # every vocabulary can spell it, and hardly any sentence starts with it

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cache_tools.arrays import slices
 from cache_tools.compute.products import padded_rows, wide_linear
-from trainer.config import Distill
+from trainer.config.schema import Distill
 
 # From some rows, and the model's own probabilities there at τ, to the teacher's. A row of zeros has no teacher.
 TeacherProbs = Callable[[slice, Tensor], Tensor]

@@ -13,7 +13,7 @@ from cache_tools.cache.reader import Cache, read_basis
 from cache_tools.cache.tail import Positions, TailBasis
 from cache_tools.compute.products import FrozenLinear, padded_rows
 from cache_tools.text.endings import fold_table, spared_positions
-from trainer.config import Distill
+from trainer.config.schema import Distill
 
 _NEVER = -1e30  # a logit with no probability. -inf would make NaN of a row that has nothing else
 

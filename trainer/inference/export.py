@@ -11,10 +11,10 @@ import yaml
 from cache_tools.errors import UserError
 from cache_tools.storage import durable
 from cache_tools.text.languages import english_name
-from trainer.inference.scoring import overlap_remark
+from trainer.evaluation.scoring import overlap_remark
 from trainer.inference.translator import CTRANSLATE2_SUBFOLDER, SETTINGS
-from trainer.provenance import Provenance
-from trainer.run_folder import RunFolder, finished_model
+from trainer.runs.provenance import Provenance
+from trainer.runs.run_folder import RunFolder, finished_model
 
 _STUDENT_USE = """\
 import ctranslate2, sentencepiece, tokenizers

@@ -18,7 +18,7 @@ from cache_tools.storage import durable
 from cache_tools.text.languages import base_code
 from cache_tools.text.tokens import TextTokenizer
 from trainer.inference.placement import placement
-from trainer.run_folder import finished_model, read_json
+from trainer.runs.run_folder import finished_model, read_json
 
 SETTINGS, SOURCE_MODEL, TOKENIZER = "translator.json", "source.model", "tokenizer.json"
 CTRANSLATE2_SUBFOLDER = "ctranslate2"

@@ -21,7 +21,7 @@ from cache_tools.commands.console import format_bytes, log
 from cache_tools.compute.hub import load_description, load_pretrained, model_folder
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from trainer.config import RunConfig
+from trainer.config.schema import RunConfig
 from trainer.data.sources import Direction, Source
 from trainer.distill.aligned_tokens import AlignedTokens
 from trainer.inference.translator import CTRANSLATE2_SUBFOLDER, TOKENIZER, Framing

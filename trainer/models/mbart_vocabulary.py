@@ -14,7 +14,7 @@ from cache_tools.corpus.pairs import batched
 from cache_tools.errors import UserError
 from cache_tools.text.languages import base_code
 from cache_tools.text.tokens import TextTokenizer
-from trainer.config import Layout
+from trainer.config.schema import Layout
 from trainer.data.sources import Direction
 from trainer.inference.translator import Framing
 

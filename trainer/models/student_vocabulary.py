@@ -10,7 +10,7 @@ import sentencepiece
 
 from cache_tools.arrays import Array
 from cache_tools.errors import UserError
-from trainer.config import TrainConfig
+from trainer.config.schema import TrainConfig
 from trainer.data.sources import Source
 from trainer.inference.translator import SOURCE_MODEL
 from trainer.models.target_tokens import END, TargetTokens, spread_sample

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from cache_tools.compute.attention import Attention, Packing
 from cache_tools.compute.products import padded_rows
-from trainer.config import MAX_POSITIONS
+from trainer.config.schema import MAX_POSITIONS
 from trainer.data.batch import Batch
 
 MBART_POSITION_OFFSET = 2

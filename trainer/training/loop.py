@@ -10,14 +10,14 @@ from typing import Any
 from cache_tools.commands.console import log
 from cache_tools.errors import UserError
 from trainer import ranks
-from trainer.config import Training
+from trainer.config.schema import Training
 from trainer.data.batch import micro_batches
-from trainer.data.stream import Mixture
 from trainer.models.transformer import Transformer
-from trainer.run_folder import CannotContinueError
+from trainer.runs.run_folder import CannotContinueError
 from trainer.training.checkpoints import Checkpoints, History, rank, save_tensors
 from trainer.training.monitor import Monitor, describe_scores
 from trainer.training.signals import deferred_signals
+from trainer.training.stream import Mixture
 from trainer.training.updater import MicroBatch, Updater, learning_rate
 
 WEIGHTS = "weights.safetensors"

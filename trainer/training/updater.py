@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cache_tools.compute.device import choose_dtype
 from trainer import ranks
-from trainer.config import Training
+from trainer.config.schema import Training
 from trainer.data.batch import Batch
 from trainer.distill.loss import Objective, fused_loss
 from trainer.distill.teacher_map import TeacherMap

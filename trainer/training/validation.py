@@ -16,7 +16,7 @@ from trainer import ranks
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction
-from trainer.inference.scoring import bleu_metric
+from trainer.evaluation.scoring import bleu_metric
 from trainer.inference.translator import Translator, TranslatorSettings
 from trainer.models.family import Family, Trainable
 from trainer.training.updater import Updater

@@ -5,12 +5,12 @@ from cache_tools.commands.pages.page import as_svg
 from cache_tools.errors import UserError
 from cache_tools.storage import durable
 from trainer import ranks
-from trainer.comparing.comparison import Comparison
-from trainer.comparing.heat_map import heat_map
-from trainer.comparing.sweep import Sweep
-from trainer.comparing.systems import contest_of
-from trainer.run_folder import RunFolder
-from trainer.train import train
+from trainer.evaluation.comparison import Comparison
+from trainer.evaluation.systems import contest_of
+from trainer.jobs.grid import Sweep
+from trainer.jobs.heat_map import heat_map
+from trainer.jobs.train import train
+from trainer.runs.run_folder import RunFolder
 
 
 def run_sweep(sweep: Sweep) -> Comparison | None:

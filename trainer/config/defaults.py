@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from cache_tools.commands.console import log
 from cache_tools.text.languages import base_code
-from trainer.config import (
+from trainer.config.schema import (
     STUDENT_SIZES,
     Data,
     Distill,
@@ -21,8 +21,8 @@ from trainer.config import (
     TrainConfig,
     Training,
 )
-from trainer.provenance import Provenance
-from trainer.run_folder import flatten
+from trainer.runs.provenance import Provenance
+from trainer.runs.run_folder import flatten
 
 Config = TypeVar("Config", bound=StoredRun)
 AnySection = TypeVar("AnySection", bound=Section)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cache_tools.commands.pages.page import new_chart
-from trainer.comparing.sweep import Point
+from trainer.jobs.grid import Point
 
 _SYMBOLS = {"distill.weight": "λ", "distill.temperature": "τ"}
 

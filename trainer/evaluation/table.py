@@ -5,8 +5,8 @@ import re
 from dataclasses import asdict
 
 from cache_tools.commands.console import printable
-from trainer.comparing.comparison import RESAMPLES, Comparison, Row, Spread
-from trainer.inference.scoring import METRIC_NAMES, format_score
+from trainer.evaluation.comparison import RESAMPLES, Comparison, Row, Spread
+from trainer.evaluation.scoring import METRIC_NAMES, format_score
 
 _OVERLAP_NOTE = "Overlap is the number of those pairs that share a sentence with the training data."
 _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {

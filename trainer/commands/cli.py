@@ -35,13 +35,13 @@ _LINES_AT_ONCE = 2048
 @app.command()
 def train(config: ConfigArgument) -> None:
     """Train a student or mBART. Run it again to resume, or with more epochs to go on."""
-    from trainer.config import TrainConfig
-    from trainer.config_file import file_and_overrides, load_config
-    from trainer.early_checks import check_early
+    from trainer.config.early_checks import check_early
+    from trainer.config.file import file_and_overrides, load_config
+    from trainer.config.schema import TrainConfig
 
     check_early(settings := load_config(TrainConfig, *file_and_overrides(config)))
 
-    from trainer.train import train
+    from trainer.jobs.train import train
 
     result = train(settings)
     _print_scores({"": result["scores"]}, result["overlap"])
@@ -50,13 +50,13 @@ def train(config: ConfigArgument) -> None:
 @app.command()
 def pivot(config: ConfigArgument) -> None:
     """Fine-tune mBART on A→English and English→B, then on A→B. Run it again to resume."""
-    from trainer.config import PivotConfig
-    from trainer.config_file import file_and_overrides, load_config
-    from trainer.early_checks import check_early
+    from trainer.config.early_checks import check_early
+    from trainer.config.file import file_and_overrides, load_config
+    from trainer.config.schema import PivotConfig
 
     check_early(settings := load_config(PivotConfig, *file_and_overrides(config)))
 
-    from trainer.pivot import pivot
+    from trainer.jobs.pivot import pivot
 
     result = pivot(settings)
     _print_scores({"zero-shot ": result["zero_shot"], "": result["scores"]}, result["overlap"])
@@ -65,14 +65,14 @@ def pivot(config: ConfigArgument) -> None:
 @app.command()
 def train_lm(config: ConfigArgument) -> None:
     """Train a language model on monolingual text, to serve as a teacher with the target-only prompt."""
-    from trainer.config import LanguageModelConfig
-    from trainer.config_file import file_and_overrides, load_config
-    from trainer.early_checks import check_early
+    from trainer.config.early_checks import check_early
+    from trainer.config.file import file_and_overrides, load_config
+    from trainer.config.schema import LanguageModelConfig
 
     check_early(settings := load_config(LanguageModelConfig, *file_and_overrides(config)))
 
     from trainer import ranks
-    from trainer.train_lm import train_language_model
+    from trainer.jobs.train_lm import train_language_model
 
     result = train_language_model(settings)
     if ranks.leave():
@@ -85,13 +85,13 @@ def train_lm(config: ConfigArgument) -> None:
 @app.command()
 def sweep(config: ConfigArgument, style: StyleOption = "text") -> None:
     """Train every combination of the values under the config's sweep key, and draw a heat map. It resumes."""
-    from trainer.comparing.sweep import Sweep
-    from trainer.config_file import file_and_overrides
+    from trainer.config.file import file_and_overrides
+    from trainer.jobs.grid import Sweep
 
     grid = Sweep.load(*file_and_overrides(config))
 
-    from trainer.comparing.run_sweep import run_sweep
-    from trainer.comparing.table import render
+    from trainer.evaluation.table import render
+    from trainer.jobs.sweep import run_sweep
 
     if comparison := run_sweep(grid):
         print(render(comparison, style))
@@ -138,8 +138,8 @@ def evaluate(
     as_json: console.JsonOption = False,
 ) -> None:
     """Score translations of a corpus's sources against its targets, with BLEU, chrF and COMET."""
-    from trainer.inference.evaluate import Evaluation
-    from trainer.inference.scoring import describe
+    from trainer.evaluation.evaluate import Evaluation
+    from trainer.evaluation.scoring import describe
 
     evaluation = Evaluation(corpus, columns, tokenize, _comet_model(comet, comet_model), device)
     if not run.exists():
@@ -167,15 +167,15 @@ def compare(
     as_json: console.JsonOption = False,
 ) -> None:
     """Print a table of systems, with mean and spread over seeds and a significance test against the first."""
-    from trainer.comparing.comparison import Comparison
-    from trainer.comparing.systems import read_contest
-    from trainer.comparing.table import render
+    from trainer.evaluation.comparison import Comparison
+    from trainer.evaluation.systems import read_contest
+    from trainer.evaluation.table import render
 
     contest = read_contest(runs, held_out)
     comparison = Comparison.of(contest, _comet_model(comet, comet_model), device)
     print(render(comparison, "json" if as_json else style))
     if html:
-        from trainer.comparing.report import write_report
+        from trainer.evaluation.report import write_report
 
         write_report(contest, comparison, html)
 
@@ -199,7 +199,7 @@ def _comet_model(is_wanted: bool, named: str | None) -> str | None:
 
 def _print_scores(models: Mapping[str, Mapping[str, dict[str, Any]]], overlap: Mapping[str, int]) -> None:
     from trainer import ranks
-    from trainer.inference.scoring import describe
+    from trainer.evaluation.scoring import describe
 
     if not ranks.leave():
         return

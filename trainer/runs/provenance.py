@@ -6,7 +6,7 @@ from typing import Self
 
 from cache_tools.cache.manifest import Manifest
 from cache_tools.storage import durable
-from trainer.run_folder import read_json
+from trainer.runs.run_folder import read_json
 
 _FILE = "provenance.json"
 

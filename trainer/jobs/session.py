@@ -12,18 +12,18 @@ from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.storage import durable
 from trainer import ranks
-from trainer.config import Data, RunConfig, Training
+from trainer.config.schema import Data, RunConfig, Training
 from trainer.data.sources import Direction, Source
-from trainer.data.stream import Mixture
-from trainer.data.task import Task
+from trainer.evaluation.scoring import score
 from trainer.inference.export import model_card
-from trainer.inference.scoring import score
 from trainer.inference.translator import Translator, TranslatorSettings
 from trainer.models.family import Family
 from trainer.models.transformer import Transformer
-from trainer.provenance import Provenance
-from trainer.run_folder import Start
+from trainer.runs.provenance import Provenance
+from trainer.runs.run_folder import Start
 from trainer.training.loop import fit, total_updates
+from trainer.training.stream import Mixture
+from trainer.training.task import Task
 from trainer.training.validation import ValidationSet, Validator
 
 HeldOut = Mapping[str, Sequence[Pair]]  # "valid" and "test", where there are any

@@ -9,16 +9,16 @@ import torch
 from cache_tools.corpus.reader import read_monolingual
 from cache_tools.storage import durable
 from trainer import ranks
-from trainer.claim import claimed, earlier_result, finish, prepare
-from trainer.config import LanguageModelConfig
+from trainer.config.defaults import resolve
+from trainer.config.schema import LanguageModelConfig
 from trainer.data.held_out import HeldOutRules, report_overlap
 from trainer.data.sources import Direction, Source
-from trainer.data.stream import Mixture
-from trainer.data.task import Task
-from trainer.defaults import resolve
 from trainer.models.language_model import LanguageModel
 from trainer.models.target_tokens import TargetTokens
+from trainer.runs.claim import claimed, earlier_result, finish, prepare
 from trainer.training.loop import fit
+from trainer.training.stream import Mixture
+from trainer.training.task import Task
 from trainer.training.updater import Updater
 from trainer.training.validation import HeldOutLoss
 

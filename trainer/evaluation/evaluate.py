@@ -10,10 +10,10 @@ from cache_tools.corpus.held_out import with_real_references
 from cache_tools.corpus.pairs import Pair
 from cache_tools.corpus.reader import read_corpus
 from cache_tools.errors import UserError
-from trainer.inference.comet import comet_scores
-from trainer.inference.overlap import count_overlap
-from trainer.inference.scoring import read_translations, score
-from trainer.run_folder import RunFolder
+from trainer.evaluation.comet import comet_scores
+from trainer.evaluation.scoring import read_translations, score
+from trainer.runs.overlap import count_overlap
+from trainer.runs.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import Any
 from cache_tools.arrays import common_length
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
-from trainer.inference.scoring import read_translations
-from trainer.run_folder import RunFolder, finished_model, read_json
+from trainer.evaluation.scoring import read_translations
+from trainer.runs.run_folder import RunFolder, finished_model, read_json
 
 
 @dataclass(frozen=True)

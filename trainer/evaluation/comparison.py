@@ -8,9 +8,9 @@ from typing import Any, Self
 from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.significance import PairedTest
 
-from trainer.comparing.systems import Contest
-from trainer.inference.comet import comet_scores
-from trainer.inference.scoring import bleu_metric
+from trainer.evaluation.comet import comet_scores
+from trainer.evaluation.scoring import bleu_metric
+from trainer.evaluation.systems import Contest
 
 RESAMPLES = 1000
 

@@ -7,9 +7,9 @@ from matplotlib.lines import Line2D
 
 from cache_tools.commands.pages.page import new_chart, write_page
 from cache_tools.corpus.reader import seeded_sample
-from trainer.comparing.comparison import Comparison
-from trainer.comparing.systems import Contest
-from trainer.comparing.table import cells, notes
+from trainer.evaluation.comparison import Comparison
+from trainer.evaluation.systems import Contest
+from trainer.evaluation.table import cells, notes
 
 _SHOWN_PAIRS = 200
 _STYLES = ("-", "--", ":")  # for when the ten colours run out
@@ -18,7 +18,7 @@ _STYLES = ("-", "--", ":")  # for when the ten colours run out
 def write_report(contest: Contest, comparison: Comparison, out: Path) -> None:
     write_page(
         out,
-        "trainer.comparing",
+        "trainer.evaluation",
         "report.html",
         contest=contest,
         table=cells(comparison),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cache_tools.cache.records import Ledger
 from cache_tools.compute.device_names import parse_device
 from cache_tools.corpus.files import CorpusFile
-from trainer.config import Data, LanguageModelConfig, Section, StoredRun
+from trainer.config.schema import Data, LanguageModelConfig, Section, StoredRun
 
 
 def check_early(config: StoredRun) -> None:

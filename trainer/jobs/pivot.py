@@ -14,16 +14,16 @@ from cache_tools.errors import refuse_changes
 from cache_tools.storage import durable
 from cache_tools.text.languages import standard_code
 from trainer import ranks
-from trainer.claim import claimed, earlier_result, finish, prepare
-from trainer.config import Data, PivotConfig
+from trainer.config.defaults import resolve
+from trainer.config.schema import Data, PivotConfig
 from trainer.data.held_out import HeldOutRules, report_overlap, require_some
 from trainer.data.sources import Direction, Source
-from trainer.defaults import resolve
-from trainer.inference.scoring import overlap_remark
+from trainer.evaluation.scoring import overlap_remark
+from trainer.jobs.session import Session, open_optional
 from trainer.models.mbart import Mbart
-from trainer.provenance import Provenance
-from trainer.run_folder import CannotContinueError, Start, budget_in, read_json
-from trainer.session import Session, open_optional
+from trainer.runs.claim import claimed, earlier_result, finish, prepare
+from trainer.runs.provenance import Provenance
+from trainer.runs.run_folder import CannotContinueError, Start, budget_in, read_json
 from trainer.training.checkpoints import load_tensors
 from trainer.training.loop import WEIGHTS
 

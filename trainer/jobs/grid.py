@@ -14,9 +14,9 @@ import xxhash
 
 from cache_tools.errors import UserError
 from cache_tools.storage.urls import without_secrets
-from trainer.config import TrainConfig
-from trainer.config_file import checked_config, read_settings, set_key
-from trainer.early_checks import check_early
+from trainer.config.early_checks import check_early
+from trainer.config.file import checked_config, read_settings, set_key
+from trainer.config.schema import TrainConfig
 
 MAX_RUNS = 1000
 _LONGEST_NAME = 200

@@ -13,10 +13,10 @@ from cache_tools.errors import UserError
 from cache_tools.storage import durable
 from cache_tools.storage.urls import without_secrets
 from trainer import ranks
-from trainer.config import StoredRun
+from trainer.config.defaults import Resolved
+from trainer.config.schema import StoredRun
 from trainer.data.sources import Source
-from trainer.defaults import Resolved
-from trainer.run_folder import CannotContinueError, RunFolder, Start, budget_in
+from trainer.runs.run_folder import CannotContinueError, RunFolder, Start, budget_in
 
 
 def prepare(config: StoredRun) -> Start:

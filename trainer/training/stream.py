@@ -13,9 +13,9 @@ import numpy as np
 
 from cache_tools.arrays import Array, boundaries
 from trainer import ranks
-from trainer.config import Training
+from trainer.config.schema import Training
 from trainer.data.encoded import Encoded
-from trainer.data.task import Task
+from trainer.training.task import Task
 
 WINDOW_BLOCKS = 64  # at most about 100 MB for each task, and as much for the next window
 _GOLDEN_RATIO = (1 + 5**0.5) / 2  # any run of its multiples, modulo 1, is spread evenly

@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from cache_tools.errors import UserError
-from trainer.config import Data, Distill, Stage1, StoredRun, spelled_out
+from trainer.config.schema import Data, Distill, Stage1, StoredRun, spelled_out
 
 Config = TypeVar("Config", bound=StoredRun)
 _SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainer import ranks
-from trainer.claim import claimed, earlier_result, finish, prepare
-from trainer.config import STUDENT_SIZES, TrainConfig
+from trainer.config.defaults import resolve
+from trainer.config.schema import STUDENT_SIZES, TrainConfig
 from trainer.data.held_out import HeldOutRules, report_overlap
 from trainer.data.sources import Source
-from trainer.defaults import resolve
+from trainer.jobs.session import Session, open_optional
 from trainer.models.family import Family
 from trainer.models.student import Student
 from trainer.models.student_vocabulary import StudentVocabulary
-from trainer.run_folder import RunFolder
-from trainer.session import Session, open_optional
+from trainer.runs.claim import claimed, earlier_result, finish, prepare
+from trainer.runs.run_folder import RunFolder
 
 
 def train(config: TrainConfig) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The `nmt` command. It only parses flags and prints."""

@@ -1,1 +1,0 @@
-"""Runs side by side: sweeps, tables, significance and the report."""
