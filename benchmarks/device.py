@@ -36,7 +36,9 @@ def teacher_rows(device: torch.device, pairs: int):
     theirs = seconds(sorted_loop, model, examples, *settings)
 
     engine = TorchEngine(model)
-    coder = TailCoder(engine.head, fit_tail(engine.head, engine.hidden_states(examples[:256], prefix), 32, 2.0, 128))
+    coder = TailCoder(
+        engine.head, fit_tail(engine.head, engine.hidden_states(examples[:256], prefix), 32, 2.0, 128), 2.0
+    )
 
     def packed() -> None:
         for run in runs_within([len(one.inputs) - len(prefix) for one in examples], engine.batch_tokens):

@@ -35,7 +35,14 @@ def save_random_model(folder, vocabulary_size, eos_id, family="llama", seed=0, *
     shape |= {"num_key_value_heads": 2, "max_position_embeddings": 1024, "initializer_range": 0.2}
     ids = {"vocab_size": vocabulary_size, "eos_token_id": eos_id, "bos_token_id": None, "pad_token_id": None}
     torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shape | ids | settings))
+    if family == "gemma3":  # the text model inside its multimodal wrapper
+        vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+        config = AutoConfig.for_model(
+            family, text_config=shape | ids | settings, vision_config=vision, initializer_range=0.2
+        )
+    else:
+        config = AutoConfig.for_model(family, **shape | ids | settings)
+    model = AutoModelForCausalLM.from_config(config)
     for name, weight in model.named_parameters():
         if name.endswith(".bias"):  # they start as zeros, which would hide a misplaced one
             weight.data.normal_(std=0.2)
@@ -110,11 +117,12 @@ class Plain:
 
     def __init__(self, name):
         self.tokenizer = AutoTokenizer.from_pretrained(name)
-        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
 
     def chat(self, *turns):
         messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
         options = {"tokenize": False, "add_generation_prompt": True, "date_string": "26 Jul 2024"}
+        options |= {"enable_thinking": False}
         return self.tokenizer.apply_chat_template(messages, **options)
 
     def ids(self, text):

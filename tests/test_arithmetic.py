@@ -90,4 +90,9 @@ def test_an_int8_teacher_is_near_the_exact_one_and_is_never_mixed_with_it(tmp_pa
 
 def test_int8_is_refused_where_it_would_not_apply(tmp_path):
     with pytest.raises(UserError, match="--dtype int8"):
-        precompute(small_teacher(tmp_path / "model", family="qwen3"), tmp_path / "c", "--dtype", "int8")
+        precompute(
+            small_teacher(tmp_path / "model", family="lfm2", layer_types=["conv", "full_attention"]),
+            tmp_path / "c",
+            "--dtype",
+            "int8",
+        )

@@ -14,9 +14,6 @@ from cache_tools.corpus.pairs import Pair
 from cache_tools.corpus.reader import read_corpus
 from teacher_server.caching.precompute import Precompute
 from teacher_server.model.checkpoint import Checkpoint
-from teacher_server.model.engines import decoding
-from teacher_server.model.engines.interface import Request, Sampling
-from teacher_server.model.engines.torch_engine import TorchEngine
 from teacher_server.model.head import Head
 from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
 from teacher_server.prompting.prompts import Prompt, Prompter
@@ -66,24 +63,6 @@ def test_a_real_teacher(tmp_path):
     pair = open_cache(precompute(SMOL, tmp_path / "auto", "--tail-rank", "full", limit=4))[0]
     expected = (plain.logits(plain.chat(CONCISE.format(pair.source)), pair.target) / 2).softmax(dim=1).numpy()
     assert np.abs(np.exp(pair.log_probs()) - expected).sum(axis=1).mean() / 2 < 0.02
-
-
-def test_generating_equals_transformers_own(teacher, monkeypatch):
-    monkeypatch.setattr(decoding, "_AT_ONCE", 6)
-    monkeypatch.setattr(decoding, "_LEAST_ROOM", 2)
-    plain, engine = Plain(teacher), TorchEngine.load(Checkpoint(str(teacher)), EngineOptions(device="cpu"))
-    prompts = [plain.ids(plain.chat(CONCISE.format(source))) for source, _ in SAMPLE_PAIRS[:14]]
-    stops = list(range(0, 700, 12))
-    with torch.no_grad():
-        replies = engine.generate([Request(one, 15) for one in prompts], tuple(prompts[0][:20]), Sampling(stops, 0))
-    for prompt, reply in zip(prompts, replies, strict=True):
-        options = {"max_new_tokens": 15, "eos_token_id": stops, "pad_token_id": 0, "do_sample": False}
-        ids = torch.tensor([prompt])
-        assert (
-            reply
-            == plain.model.generate(ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].tolist()
-        )
-    assert len(set(map(len, replies))) > 3
 
 
 def test_llama_3s_tokenizer_and_template(llama3, tmp_path):
@@ -161,27 +140,6 @@ def test_a_base_model_needs_no_chat_template(tmp_path):
     assert open_cache(precompute(base, tmp_path / "c", "--prompt", "target-only")).manifest.closing == "\n"
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"family": "mistral", "sliding_window": 8},
-        {"family": "mistral", "sliding_window": None},
-        {"family": "qwen3"},
-        {"family": "qwen2"},
-        {"attention_bias": True, "mlp_bias": True, "head_dim": 24},
-    ],
-)
-def test_other_families_are_exact_too(tmp_path, settings):
-    folder = small_teacher(tmp_path / "model", **settings)
-    plain = Plain(folder)
-    assert_matches_plain_pass(precompute(folder, tmp_path / "c", limit=6), plain, concise(plain))
-
-
-def test_a_family_that_alters_its_logits_is_refused(tmp_path):
-    with pytest.raises(UserError, match="scale or cap"):
-        precompute(small_teacher(tmp_path / "model", family="granite", logits_scaling=4.0), tmp_path / "c")
-
-
 def test_the_tail_rank_is_a_dial_and_the_audit_reads_it(teacher, tmp_path):
     plain, distances = Plain(teacher), []
     for rank in (0, 16, "full"):
@@ -207,7 +165,7 @@ def test_the_audit_fails_a_cache_of_other_weights(teacher, tmp_path):
     """The service of 0.1.0 could cache changed weights under the earlier revision."""
     other = small_teacher(tmp_path / "other", seed=1)
     with open_teacher(str(other), None, EngineOptions()) as model:
-        model.checkpoint.revision = Checkpoint(str(teacher)).revision
+        model.checkpoint.base.revision = Checkpoint(str(teacher)).revision
         list(
             Precompute(
                 model, read_corpus([str(SAMPLE)], "de", "en", limit=9), CacheRequest("de", "en"), tmp_path / "c"

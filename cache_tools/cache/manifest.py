@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 FORMAT_VERSION = 2
-_NEW_IN_FORMAT_2 = ("language_names", "synthetic_pairs")
+_NEW_IN_FORMAT_2 = ("language_names", "synthetic_pairs", "logit_cap")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Manifest:
     shards: int
     language_names: list[str] | None = None  # as the prompt has them; format 1 did not store them
     synthetic_pairs: int = 0
+    logit_cap: float | None = None  # the teacher's logits are cap * tanh(product / cap)
     format_version: int = FORMAT_VERSION
 
     @classmethod

@@ -22,7 +22,9 @@ from cache_tools.text.tokens import TextTokenizer
 
 
 def read_basis(ledger: Ledger) -> TailBasis[Array]:
-    return TailBasis(read_chunk(ledger.setup, "basis").astype(np.float32), read_chunk(ledger.setup, "bias").copy())
+    basis, bias = (read_chunk(ledger.setup, name).astype(np.float32) for name in ("basis", "bias"))
+    cap = ledger.manifest.logit_cap
+    return TailBasis(basis, bias, cap and cap / ledger.manifest.settings.temperature)
 
 
 def read_plan(ledger: Ledger) -> Plan:

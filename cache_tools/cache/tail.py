@@ -49,12 +49,17 @@ class TailBasis(Generic[T]):
 
     basis: T  # [tokens, rank] float32
     bias: T  # [tokens] float32
+    cap: float | None = None  # the teacher's, divided by the cache's temperature
     product: Callable[[T], T] | None = None  # a faster way to multiply codes by the basis
 
     def unshifted_tail(self, code: T, scale: T) -> T:
         codes = code * scale[:, None]
         logits: T = self.product(codes) if self.product else codes @ self.basis.T
         logits += self.bias
+        if self.cap:
+            logits /= self.cap
+            np.tanh(logits, out=logits) if isinstance(logits, np.ndarray) else logits.tanh_()
+            logits *= self.cap
         return logits
 
     def logits(self, positions: Positions[T], row_numbers: T, top_columns: T) -> T:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -62,62 +62,88 @@ class Packing:
         return [part.unflatten(0, group).transpose(1, 2) for part, group in zip(parts, self.groups, strict=True)]
 
 
+class Scoring(NamedTuple):
+    """How a layer turns queries and keys into scores."""
+
+    scale: float | None = None  # None is one over the root of a head's width
+    window: int | None = None  # a causal query sees this many keys, its own among them
+    cap: float | None = None  # scores become cap * tanh(score / cap)
+
+
 class Attention:
     """Which keys each query sees, worked out once for all layers. Causal queries end their keys' sequence."""
 
     def __init__(self, queries: Packing, keys: Packing, causal: bool, may_round_scores: bool = False) -> None:
         self._queries, self._keys, self._causal, self._may_round_scores = queries, keys, causal, may_round_scores
-        self._masks: dict[torch.dtype, list[Tensor]] = {}
+        self._masks: dict[tuple[torch.dtype, int | None], list[Tensor]] = {}
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring = Scoring()) -> Tensor:  # noqa: B008
         """All are [tokens, heads, width]."""
         queries, keys = self._queries, self._keys
-        if query.dtype != torch.float32 and is_ampere_or_newer(query.device):
+        if query.dtype != torch.float32 and is_ampere_or_newer(query.device) and not scoring.cap:
             sizes = (queries.edges, keys.edges, queries.longest, keys.longest)
-            window, shares_keys = (-1, 0) if self._causal else (-1, -1), query.shape[1] != key.shape[1]
-            attended = varlen_attn(query, key, value, *sizes, window_size=window, enable_gqa=shares_keys)
+            window = ((scoring.window or 0) - 1, 0) if self._causal else (-1, -1)
+            shares_keys = query.shape[1] != key.shape[1]
+            attended = varlen_attn(
+                query, key, value, *sizes, scale=scoring.scale, window_size=window, enable_gqa=shares_keys
+            )
             assert isinstance(attended, Tensor)
             return attended
 
         # Without a variable-length kernel, pad for this one operation.
         if query.is_cpu and query.requires_grad:  # in bfloat16, the backward pass is slower
             query, key, value = query.float(), key.float(), value.float()
-        if query.dtype not in self._masks:
-            self._masks[query.dtype] = list(self._new_masks(query.dtype))
-        rounds = self._may_round_scores and query.is_cpu and query.dtype == torch.bfloat16
-        attend = _by_products if rounds else _by_fused_kernel
+        if (kind := (query.dtype, scoring.window)) not in self._masks:
+            self._masks[kind] = list(self._new_masks(*kind))
         with torch.autocast(query.device.type, enabled=False):
-            parts = map(attend, queries.padded(query), keys.padded(key), keys.padded(value), self._masks[query.dtype])
+            groups = zip(queries.padded(query), keys.padded(key), keys.padded(value), self._masks[kind], strict=True)
+            parts = [padded_attention(*group, scoring, self._may_round_scores).flatten(0, 1) for group in groups]
             # Rows past the last sequence are padding, and stay so.
-            return torch.cat(list(parts)).index_select(0, pad(queries.cells, (0, len(query) - len(queries.cells))))
+            return torch.cat(parts).index_select(0, pad(queries.cells, (0, len(query) - len(queries.cells))))
 
-    def _new_masks(self, dtype: torch.dtype) -> Iterator[Tensor]:
+    def _new_masks(self, dtype: torch.dtype, window: int | None) -> Iterator[Tensor]:
         """For each group, [sequences, 1, queries or 1, keys] of 0 and -inf."""
         device, counts = self._keys.lengths.device, [count for count, _ in self._keys.groups]
         own, other = (packing.lengths[:, None, None, None].split(counts) for packing in (self._queries, self._keys))
         for at, visible in enumerate(other):
             if self._causal:
-                visible = visible - own[at] + torch.arange(1, self._queries.groups[at][1] + 1, device=device)[:, None]
-            yield (torch.arange(self._keys.groups[at][1], device=device) < visible).to(dtype).log_()
+                steps = torch.arange(1, self._queries.groups[at][1] + 1, device=device)[:, None]
+                visible = torch.minimum(visible - own[at] + steps, visible)
+            yield visibility_mask(visible, self._keys.groups[at][1], window, dtype)
 
 
-def _by_fused_kernel(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-    attended = scaled_dot_product_attention(query, key, value, mask, enable_gqa=query.shape[1] != key.shape[1])
-    return attended.transpose(1, 2).flatten(0, 1)
+def visibility_mask(visible: Tensor, keys: int, window: int | None, dtype: torch.dtype) -> Tensor:
+    """Returns 0 for the first `visible` keys, or for the last `window` of those, and -inf for the others."""
+    places = torch.arange(keys, device=visible.device)
+    is_seen = (places < visible) & (places >= visible - window) if window else places < visible
+    return is_seen.to(dtype).log_()
 
 
-def _by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+def padded_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scoring: Scoring, may_round_scores: bool = False
+) -> Tensor:
+    """[sequences, heads, length, width] -> [sequences, length, heads, width]"""
+    if scoring.cap:  # torch's fused kernels cannot cap
+        return _by_products(query.float(), key.float(), value.float(), mask, scoring).to(query.dtype)
+    if may_round_scores and query.is_cpu and query.dtype == torch.bfloat16:
+        return _by_products(query, key, value, mask, scoring)
+    shares_keys = query.shape[1] != key.shape[1]
+    attended = scaled_dot_product_attention(query, key, value, mask, scale=scoring.scale, enable_gqa=shares_keys)
+    return attended.transpose(1, 2)
+
+
+def _by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
     """On a CPU, oneDNN's bfloat16 products make this twice as fast as the fused kernel, but they round the scores."""
     (sequences, heads, length, width), key_heads = query.shape, key.shape[1]
-    attended = query.new_empty(sequences, length, heads, width)
+    attended, scale = query.new_empty(sequences, length, heads, width), scoring.scale or width**-0.5
     for rows in slices(0, length, _QUERIES_AT_ONCE):
-        own = mask.expand(-1, -1, length, -1)[:, :, rows]
-        # The early queries of a long causal sequence see none of the later keys.
-        seen = key.shape[2] if rows.stop == length else int(own[:, 0, -1].isfinite().sum(dim=1).max())
-        seen = min(seen + -seen % KEY_MULTIPLE, key.shape[2])
         # Heads that share their keys are multiplied together.
-        scores = query[:, :, rows].reshape(sequences, key_heads, -1, width) @ key[:, :, :seen].transpose(2, 3)
-        scores = torch.add(own[..., :seen], scores.view(sequences, heads, -1, seen), alpha=width**-0.5)
-        mixed = scores.softmax(dim=3).view(sequences, key_heads, -1, seen) @ value[:, :, :seen]
+        scores = query[:, :, rows].reshape(sequences, key_heads, -1, width) @ key.transpose(2, 3)
+        scores, own_mask = scores.view(sequences, heads, -1, key.shape[2]), mask.expand(-1, -1, length, -1)[:, :, rows]
+        if scoring.cap:
+            scores = torch.add(own_mask, scores.mul_(scale / scoring.cap).tanh_(), alpha=scoring.cap)
+        else:
+            scores = torch.add(own_mask, scores, alpha=scale)
+        mixed = scores.softmax(dim=3).view(sequences, key_heads, -1, key.shape[2]) @ value
         attended[:, rows] = mixed.view(sequences, heads, -1, width).transpose(1, 2)
-    return attended.flatten(0, 1)
+    return attended

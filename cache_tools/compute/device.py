@@ -4,6 +4,7 @@ import ctypes
 import platform
 
 import numpy as np
+import psutil
 import torch
 
 from cache_tools.arrays import Array
@@ -34,6 +35,16 @@ def release_freed_memory() -> None:
     torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":  # what torch has reserved and does not use is free for it too
+        return (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
+        )
+    return int(psutil.virtual_memory().available)
 
 
 def is_ampere_or_newer(device: torch.device) -> bool:

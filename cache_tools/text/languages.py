@@ -48,6 +48,13 @@ def base_code(code: str) -> str:
     return str(macrolanguage(code).language)
 
 
+def closest_codes(code: str) -> list[str]:
+    """Returns a language's code, and then those that say less: zh-CN, zh-Hans and zh."""
+    language = _language(code)
+    broader = [Language.make(language.language, script=script) for script in (_script(language), None)]
+    return list(dict.fromkeys(one.to_tag() for one in (language, *broader)))
+
+
 def english_name(code: str) -> str:
     """Returns a name that keeps the variety: Traditional Chinese for zh-TW, and Brazilian Portuguese for pt-BR."""
     from language_data.names import code_to_names  # slow to import

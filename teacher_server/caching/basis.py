@@ -22,6 +22,8 @@ def fit_tail(head: Head, hidden: Tensor, top_k: int, temperature: float, rank: i
     weights = list(zip(head.weight.split(_VOCABULARY_CHUNK), shares.split(_VOCABULARY_CHUNK), strict=True))
     # A change common to all logits changes no probability, so it is not worth a direction.
     centre = torch.stack([share @ rows.float() for rows, share in weights]).sum(dim=0)
+    if head.transform.cap:  # under a cap, it does
+        centre.zero_()
     metric = hidden.new_zeros(len(centre), len(centre))
     for rows, share in weights:
         weighted = (rows - centre) * share.sqrt()[:, None]
@@ -35,12 +37,13 @@ def fit_tail(head: Head, hidden: Tensor, top_k: int, temperature: float, rank: i
     # All of a code's components share one int8 scale. Halfway to equal variances gives the least rounding error.
     spread = variances**0.25
     projection = (root @ directions / spread).float()
-    back = (torch.linalg.solve_triangular(root.T, directions, upper=True) * spread / temperature).float()
+    scale = head.transform.scale / temperature
+    back = (torch.linalg.solve_triangular(root.T, directions, upper=True) * spread * scale).float()
 
     both = torch.cat([linear(rows - centre, torch.cat([back.T, mean[None]])) for rows, _ in weights])
     basis, bias = both[:, :-1].half(), both[:, -1] + (0 if head.bias is None else head.bias)
-    curvature = (spread / temperature).float() ** 2  # of the tail's KL along each component, at an average position
-    return dict(zip(TAIL_ARRAYS, (mean, projection, curvature, basis, bias / temperature), strict=True))
+    curvature = (spread * scale).float() ** 2  # of the tail's KL along each component, at an average position
+    return dict(zip(TAIL_ARRAYS, (mean, projection, curvature, basis, bias * scale), strict=True))
 
 
 def _mean_tail(head: Head, hidden: Tensor, top_k: int, temperature: float) -> Tensor:

@@ -24,7 +24,7 @@ class Split(NamedTuple):
 
 
 def split(logits: Tensor, top_k: int, temperature: float) -> Split:
-    """It uses `logits` up."""
+    """Overwrites `logits`."""
     top, top_ids = largest(logits.div_(temperature), top_k)
     tail, rest = _softmax_and_log_sum(logits.scatter_(1, top_ids, -torch.inf))
     total = torch.logaddexp(top.logsumexp(dim=1), rest)
@@ -34,14 +34,16 @@ def split(logits: Tensor, top_k: int, temperature: float) -> Split:
 class TailCoder:
     """The writer's half of the tail: a projection of hidden states, beside the basis that readers use."""
 
-    def __init__(self, head: Head, fitted: dict[str, Tensor]) -> None:
+    def __init__(self, head: Head, fitted: dict[str, Tensor], temperature: float) -> None:
         """`fitted` is what `fit_tail` returns."""
         own = {name: tensor.to(head.weight.device, torch.float32) for name, tensor in fitted.items()}
         self._mean, self._projection, self._curvature = own["mean"], own["projection"], own["curvature"]
-        self._tail = TailBasis(own["basis"], own["bias"], FrozenLinear(own["basis"]))
+        cap = head.transform.cap and head.transform.cap / temperature
+        self._tail = TailBasis(own["basis"], own["bias"], cap, FrozenLinear(own["basis"]))
         # The correction only has to point the right way, so it takes the teacher's precision where that is faster.
-        rough = own["basis"].to(torch.bfloat16 if head.weight.dtype == torch.bfloat16 else torch.float32)
-        self._rough_logits = FrozenLinear(rough, own["bias"] - own["bias"].amax())
+        is_rough = head.weight.dtype == torch.bfloat16 and not cap
+        rough = own["basis"].to(torch.bfloat16 if is_rough else torch.float32)
+        self._rough_logits = FrozenLinear(rough, own["bias"] - own["bias"].amax() if is_rough else own["bias"])
         self._rough_change, self._rough_gradient = FrozenLinear(rough), FrozenLinear(rough.T)
 
     def encode(self, hidden: Tensor, true: Split) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,10 +59,17 @@ class TailCoder:
 
     def _correction(self, code: Tensor, true: Split) -> Tensor:
         """The projection suits the average position. One Newton step on the KL fits the code to this one."""
-        rebuilt = self._rough_logits(code).scatter_(1, true.top_ids, -torch.inf).softmax(dim=1)
-        gradient = self._rough_gradient(true.tail.to(rebuilt.dtype).sub_(rebuilt)).float()
+        logits, slope = self._rough_logits(code), None
+        if cap := self._tail.cap:
+            slope = 1 - logits.div_(cap).tanh_().square()
+            logits *= cap
+        rebuilt = logits.scatter_(1, true.top_ids, -torch.inf).softmax(dim=1)
+        error = true.tail.to(rebuilt.dtype).sub_(rebuilt)
+        gradient = self._rough_gradient(error if slope is None else error.mul_(slope)).float()
         direction = gradient / self._curvature
         change = self._rough_change(direction)  # of each logit, along that direction
+        if slope is not None:
+            change *= slope
         mean = rebuilt.mul_(change).sum(dim=1).float()
         variance = rebuilt.mul_(change).sum(dim=1).float() - mean**2
         step = ((gradient * direction).sum(dim=1) / variance).nan_to_num(0).clamp(0, 1)

@@ -26,6 +26,7 @@ from teacher_server.caching.basis import TAIL_ARRAYS
 from teacher_server.caching.progress import Progress
 from teacher_server.caching.shard_maker import BlockWork, ShardMaker
 from teacher_server.caching.workers import Piece, ThisProcess, Workers
+from teacher_server.model.head import LogitTransform
 from teacher_server.model.options import CacheRequest, cache_settings
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompt
@@ -193,5 +194,6 @@ class Precompute:
             shard_blocks=plan.shard_blocks,
             shards=plan.shards,
             language_names=prompter.prompt.language_names,
+            logit_cap=LogitTransform.of_config(checkpoint.config).cap,
             synthetic_pairs=self._corpus.synthetic_pairs,
         )

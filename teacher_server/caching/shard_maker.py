@@ -50,7 +50,7 @@ class ShardMaker:
         device = self.teacher.run(lambda engine: engine.head.weight.device)
         if self._coder is None:
             fitted = {name: torch.tensor(array) for name, array in tail.items()}
-            self._coder = self.teacher.run(lambda engine: TailCoder(engine.head, fitted))
+            self._coder = self.teacher.run(lambda engine: TailCoder(engine.head, fitted, self.settings.temperature))
         finished = []
         for block in blocks:
             targets = self.prompter.target_ids(block.pairs)

@@ -45,7 +45,7 @@ def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample
     seconds = time.perf_counter() - start
     top_k, temperature = settings.top_k, settings.temperature
     fitted = teacher.run(lambda engine: fit_tail(engine.head, hidden, top_k, temperature, settings.tail_rank))
-    coder = teacher.run(lambda engine: TailCoder(engine.head, fitted))
+    coder = teacher.run(lambda engine: TailCoder(engine.head, fitted, temperature))
     start = time.perf_counter()
     positions = teacher.run(lambda engine: compress(engine.head, coder, hidden, target_ids, top_k, temperature))
     seconds += time.perf_counter() - start

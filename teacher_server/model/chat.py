@@ -10,6 +10,7 @@ from jinja2 import TemplateError
 from tokenizers import AddedToken
 
 from cache_tools.errors import UserError
+from cache_tools.text.languages import closest_codes
 
 # Some templates put today's date in the prompt, and a resumed cache would then differ.
 _DATE = datetime(2024, 7, 26)
@@ -46,6 +47,21 @@ class ChatFormat:
         self._backend.encode_special_tokens = True
         self._backend.no_truncation()
         self._backend.no_padding()
+
+    @property
+    def writes_its_own_request(self) -> bool:
+        """Whether the template takes a sentence and two language codes, not a request, as TranslateGemma's does."""
+        return "source_lang_code" in (self.template or "")
+
+    def translation_request(self, sentence: str, languages: Sequence[str]) -> list[dict[str, str]]:
+        """Returns the content of a user's turn for such a template. It knows only the codes that it lists."""
+        codes = []
+        for language in languages:
+            spellings = closest_codes(language)
+            if not (listed := [code for code in spellings if re.search(f"[\"']{code}[\"']", self.template or "")]):
+                raise UserError(f"The chat template of {self._name} does not list the language {language}.")
+            codes.append(listed[0])
+        return [{"type": "text", "text": sentence, "source_lang_code": codes[0], "target_lang_code": codes[1]}]
 
     def render(self, messages: Sequence[dict[str, Any]]) -> str:
         """Returns the turns as text, with thinking off. After a user's turn comes the generation prompt."""

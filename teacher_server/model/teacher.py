@@ -88,7 +88,7 @@ class Teacher:
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Iterator[tuple[int, Tensor]]:
         """Each example's index and [target positions, width] states, as they are computed."""
-        lengths = [max(len(example.prompt) - len(prefix), 1) + len(example.target) for example in examples]
+        lengths = [example.tokens_after(len(prefix)) for example in examples]
         for chosen in _batches(lengths, self.run(lambda engine: engine.batch_tokens)):
             batch = [examples[at] for at in chosen]
             states = torch.cat(self.run_splitting(lambda engine, part: engine.hidden_states(part, prefix), batch))

@@ -7,7 +7,7 @@ that the model would write there.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import langcodes
 
@@ -158,8 +158,17 @@ class Prompter:
         if request is None:
             before, _, after = "".join(fill(reply, values) + "\n" for values in slots).partition(target)
             return before, after
+        if self._chat.writes_its_own_request:
+            if self.prompt.template.name == "custom":
+                raise UserError(f"{self._checkpoint.name} writes its own request, so it would ignore this template's.")
+            reply = "{target}"
         turns = [("user", request), ("assistant", reply)]
-        messages = [{"role": role, "content": fill(text, values)} for values in slots for role, text in turns]
+        messages: list[dict[str, Any]] = [
+            {"role": role, "content": fill(text, values)} for values in slots for role, text in turns
+        ]
+        if self._chat.writes_its_own_request:
+            for message, values in zip(messages[::2], slots, strict=True):
+                message["content"] = self._chat.translation_request(values["source"], self.prompt.languages)
         before, _, after = self._chat.render(messages).partition(target)
         opening = self._chat.render(messages[:-1])
         if before.startswith(opening):

@@ -62,7 +62,7 @@ class ReplyCheck:
             return "has broken characters"
         if _loops(translation) and not _loops(source):
             return "loops"
-        if len(translation) > most_characters(source):
+        if len(translation) > _most_characters(source):
             return "far too long"
         if (
             self._changes_language
@@ -82,8 +82,12 @@ class ReplyCheck:
         return None
 
 
-def most_characters(source: str) -> int:
+def _most_characters(source: str) -> int:
     return _SPARE_CHARACTERS + _MOST_CHARACTERS_A_BYTE * len(source.encode())
+
+
+def repeats_itself(text: str) -> bool:
+    return bool(_LOOP.search(text))
 
 
 def _loops(text: str) -> bool:

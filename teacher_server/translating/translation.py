@@ -11,7 +11,7 @@ from cache_tools.text.tokens import TextTokenizer
 from teacher_server.model.engines.interface import Engine, Request, Sampling
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompter
-from teacher_server.translating.replies import ReplyCheck, extract
+from teacher_server.translating.replies import ReplyCheck, extract, repeats_itself
 
 TOO_LONG = "the line is too long for the teacher"
 _RETRY_TEMPERATURES = (0.5, 0.8)  # a greedy reply would only come back the same
@@ -62,11 +62,7 @@ def _replies(
     introduced = {}
     by_length = sorted(prompts, key=lambda at: len(prompts[at]))
     for batch in batched(by_length, teacher.run(lambda engine: engine.generation_batch) if prompts else 1):
-        # A token is at least a byte, and some scripts take three bytes where the source took one.
-        requests = [
-            Request(prompts[at], min(32 + 3 * len(sources[at].encode()), context - len(prompts[at])), seed + at)
-            for at in batch
-        ]
+        requests = [_request(prompts[at], sources[at], context, seed + at) for at in batch]
         parts = teacher.run_splitting(partial(_generate, prompter.prefix, sampling), requests)
         for at, ids in zip(batch, (ids for part in parts for ids in part), strict=True):
             has_ended = ids[-1] in sampling.stop_ids
@@ -76,6 +72,12 @@ def _replies(
     if may_continue and introduced:
         replies |= _replies(teacher, prompter, sources, introduced, temperature, seed, may_continue=False)
     return replies
+
+
+def _request(prompt: list[int], source: str, context: int, seed: int) -> Request:
+    # A token is at least a byte, and some scripts take three bytes where the source took one.
+    most_tokens = min(32 + 3 * len(source.encode()), context - len(prompt))
+    return Request(prompt, most_tokens, seed, stops_at_a_loop=not repeats_itself(source))
 
 
 def _generate(

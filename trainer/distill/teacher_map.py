@@ -63,13 +63,16 @@ class TeacherMap(ABC):
     def _load_tables(self, device: torch.device, dtype: torch.dtype) -> tuple[dict[str, Tensor], TailBasis[Tensor]]:
         tables = {name: torch.tensor(table, device=device) for name, table in self._tables.items()}
         product = FrozenLinear(basis := tables.pop("basis").to(dtype), wide=True)
-        return tables, TailBasis(basis, tables["bias"], lambda codes: product(padded_rows(codes))[: len(codes)].float())
+        return tables, TailBasis(
+            basis, tables["bias"], self._cap, lambda codes: product(padded_rows(codes))[: len(codes)].float()
+        )
 
     def _use_columns(self, columns: Array) -> Array:
         """Returns the column of each of the teacher's tokens."""
         column_of = np.full(self.cache.manifest.vocabulary_size, len(columns))
         column_of[columns] = np.arange(len(columns))
         tail, rows = read_basis(self.cache.ledger), np.append(columns, 0)
+        self._cap = tail.cap
         self._tables |= {"column_of": column_of, "basis": tail.basis[rows], "bias": tail.bias[rows]}
         return column_of
 

@@ -22,6 +22,10 @@ class Example:
         """What the model reads. Its last len(target) rows predict the target."""
         return self.prompt + self.target[:-1]
 
+    def tokens_after(self, prefix_length: int) -> int:
+        """Returns about how many tokens are left to run once a shared prefix has been."""
+        return max(len(self.prompt) - prefix_length, 1) + len(self.target)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -30,6 +34,7 @@ class Request:
     prompt: list[int]
     max_tokens: int
     seed: int = 0  # its own, so that a sampled reply does not depend on its batch
+    stops_at_a_loop: bool = False  # whether an engine may give up on a reply that repeats itself
 
 
 @dataclass(frozen=True)

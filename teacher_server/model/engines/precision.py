@@ -6,7 +6,6 @@ from cache_tools.compute.device import choose_dtype
 from cache_tools.errors import UserError
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.int8 import has_int8
-from teacher_server.model.engines.packed import can_pack
 from teacher_server.model.options import EngineOptions
 
 
@@ -20,7 +19,5 @@ def teacher_dtype(checkpoint: Checkpoint, options: EngineOptions, device: torch.
     if options.dtype == "int8":
         if not has_int8(device):
             raise UserError(f"--dtype int8 needs a CPU with VNNI, and the device is {device}. Use --dtype auto.")
-        if not can_pack(checkpoint.config):
-            raise UserError(f"--dtype int8 does not serve this {checkpoint.config.model_type} model. Use --dtype auto.")
         return choose_dtype("auto", device)
     return choose_dtype(options.dtype, device)

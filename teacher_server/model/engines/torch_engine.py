@@ -5,97 +5,89 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import GenerationConfig
 
-from cache_tools.compute.device import choose_device
-from cache_tools.compute.hub import load_pretrained
+from cache_tools.commands.console import log
+from cache_tools.compute.device import choose_device, free_memory
 from cache_tools.compute.products import FrozenLinear
 from cache_tools.errors import UserError
 from teacher_server.model.checkpoint import Checkpoint
-from teacher_server.model.engines.decoding import decode
+from teacher_server.model.engines.decoding import Decoding
 from teacher_server.model.engines.int8 import Int8Linear
 from teacher_server.model.engines.interface import Example, Request, Sampling
-from teacher_server.model.engines.layer import NewLinear
-from teacher_server.model.engines.packed import PackedForward, can_pack
+from teacher_server.model.engines.key_value_cache import bytes_a_token
+from teacher_server.model.engines.packability import packed_or_reason
+from teacher_server.model.engines.packed import PackedDecoder
+from teacher_server.model.engines.plain import plain_generate, plain_hidden_states
 from teacher_server.model.engines.precision import teacher_dtype
+from teacher_server.model.engines.speeding import NewLinear, freeze_linear_layers, keep_residual_in_float32
 from teacher_server.model.head import Head
 from teacher_server.model.lanes import divide, in_lanes, lane_count
 from teacher_server.model.options import EngineOptions
+from teacher_server.model.weights import load_model
+
+_SAMPLE = "A small dog runs across the wide green field in the morning, and then it sleeps."
+_CPU_REPLIES, _GPU_REPLIES = 128, 1024  # past these, a larger batch is no faster
+_SHARE_OF_FREE_MEMORY = 0.5
 
 
 class TorchEngine:
-    def __init__(self, model: Any, new_linear: NewLinear = FrozenLinear) -> None:
-        """The engine takes `model` over."""
-        self._model = model.eval().requires_grad_(False)
-        self._model.generation_config = GenerationConfig()  # the makers' chat settings would change translations
-        on_gpu = model.device.type == "cuda"
-        self.batch_tokens = 16384 if on_gpu else 2048 * lane_count(model.device)
-        output = model.get_output_embeddings()
-        self.head = Head(output.weight, output.bias)
-        self._packed = PackedForward(model.base_model, new_linear) if can_pack(model.config) else None
-        self.generation_batch = 512 if self._packed else 128 if on_gpu else 32
-        if self._packed is None:
-            self._refuse_altered_logits()
+    def __init__(self, model: Any, new_linear: NewLinear = FrozenLinear, sample: Sequence[int] = range(9, 21)) -> None:
+        """Takes `model` over. `sample` has the ids of some text, to compare the packed pass with the plain one."""
+        model.eval().requires_grad_(False)
+        model.generation_config = GenerationConfig()  # the makers' chat settings would change translations
+        self._device, decoder = model.device, model.get_decoder()
+        self.head = Head.of_model(model)
+        self._token_bytes = bytes_a_token(decoder.config, model.dtype)
+        on_gpu = self._device.type == "cuda"
+        self.batch_tokens = 16384 if on_gpu else 2048 * lane_count(self._device)
+        self._most_replies = _GPU_REPLIES if on_gpu else _CPU_REPLIES
+        packed = packed_or_reason(decoder, list(sample))
+        if isinstance(packed, str):
+            log.warning(
+                "This %s model takes the plain pass, which is slower, because %s", model.config.model_type, packed
+            )
+            self._plain_model, self._packed = model, None
+            self.generation_batch = 128 if on_gpu else 32
+        else:
+            log.info("This %s model takes the packed pass", model.config.model_type)
+            keep_residual_in_float32(decoder)
+            freeze_linear_layers(decoder, new_linear)
+            self._packed, self.generation_batch = packed, 4 * self._most_replies
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: EngineOptions) -> Self:
-        device = choose_device(options.device)
-        model = load_pretrained(
-            AutoModelForCausalLM, checkpoint.weights_folder(), teacher_dtype(checkpoint, options, device)
-        )
-        return cls(model.to(device), Int8Linear if options.dtype == "int8" else FrozenLinear)
+        device, is_int8 = choose_device(options.device), options.dtype == "int8"
+        model = load_model(checkpoint, teacher_dtype(checkpoint, options, device)).to(device)
+        engine = cls(model, Int8Linear if is_int8 else FrozenLinear, checkpoint.tokenizer.encode([_SAMPLE])[0][:16])
+        if is_int8 and not engine._packed:
+            raise UserError(
+                f"--dtype int8 needs the packed pass, which {checkpoint.name} cannot take. Use --dtype auto."
+            )
+        return engine
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
-        if self._packed:
-            self._packed.use_prefix(prefix)
-            return self._in_lanes(self._packed, examples, len(prefix))
-        # Padding on the right needs no mask: no real token of a causal model sees it.
-        ids = pad_sequence([torch.tensor(example.inputs) for example in examples], batch_first=True)
-        hidden = self._model.base_model(ids.to(self._model.device), use_cache=False).last_hidden_state
-        rows = (hidden[at, len(example.prompt) - 1 : len(example.inputs)] for at, example in enumerate(examples))
-        return torch.cat(list(rows))
+        if self._packed is None:
+            return plain_hidden_states(self._plain_model.get_decoder(), examples)
+        self._packed.use_prefix(prefix)
+        return self._in_lanes(self._packed, examples, len(prefix))
 
     def generate(self, requests: Sequence[Request], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
-        if self._packed:
-            self._packed.use_prefix(prefix)
-            return decode(self._packed, self.head, requests, sampling)
-        ids = pad_sequence([torch.tensor(one.prompt) for one in requests], True, -1, "left").to(self._model.device)
-        randomness = {"do_sample": True, "temperature": sampling.temperature, "top_k": 0}
-        torch.manual_seed(requests[0].seed)
-        generated = self._model.generate(
-            ids.clamp(min=0),
-            attention_mask=(ids >= 0).long(),
-            max_new_tokens=max(request.max_tokens for request in requests),
-            eos_token_id=sampling.stop_ids,
-            pad_token_id=sampling.stop_ids[0],
-            **(randomness if sampling.temperature else {"do_sample": False}),
-        )
-        stops = set(sampling.stop_ids)
-        return [
-            row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))][: request.max_tokens]
-            for row, request in zip(generated[:, ids.shape[1] :].tolist(), requests, strict=True)
-        ]
+        if self._packed is None:
+            return plain_generate(self._plain_model, requests, sampling)
+        self._packed.use_prefix(prefix)
+        slot_bytes = self._token_bytes * max(len(request.prompt) + request.max_tokens for request in requests)
+        fitting = int(_SHARE_OF_FREE_MEMORY * free_memory(self._device) / slot_bytes)
+        slots = max(1, min(len(requests), self._most_replies, fitting))
+        return Decoding(self._packed, self.head, slots, self.batch_tokens).run(requests, sampling)
 
     def close(self) -> None:
         """The weights go with the last reference to this engine."""
 
-    def _in_lanes(self, forward: PackedForward, examples: Sequence[Example], shared: int) -> Tensor:
-        shares = divide([max(len(example.inputs) - shared, 1) for example in examples], self._model.device)
-        results = in_lanes(forward, [[examples[at] for at in share] for share in shares])
+    def _in_lanes(self, packed: PackedDecoder, examples: Sequence[Example], shared: int) -> Tensor:
+        shares = divide([example.tokens_after(shared) for example in examples], self._device)
+        results = in_lanes(packed.hidden_states, [[examples[at] for at in share] for share in shares])
         states: dict[int, Tensor] = {}
         for share, result in zip(shares, results, strict=True):
             states.update(zip(share, result.split([len(examples[at].target) for at in share]), strict=True))
         return torch.cat([states[at] for at in range(len(examples))])
-
-    def _refuse_altered_logits(self) -> None:
-        """The head is one linear map, so a family that scales or caps its logits would be cached wrongly."""
-        example = Example([1], list(range(2, 10)))
-        own = self._model(torch.tensor([example.inputs], device=self._model.device)).logits[0].float()
-        [(_, ours)] = self.head.logits(self.hidden_states([example], ()))
-        tolerance = max(4 * torch.finfo(self._model.dtype).eps, 1e-4) * own.abs().max()
-        if (own - ours).abs().max() > tolerance:
-            family = self._model.config.model_type
-            raise UserError(
-                f"{family} models scale or cap their logits, which a cache cannot hold. Use another teacher."
-            )

@@ -6,10 +6,12 @@ is alive at a time, so the GPUs never hold two copies of the model.
 
 import gc
 import os
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import psutil
@@ -22,11 +24,15 @@ from cache_tools.errors import UserError
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.interface import Example, Request, Sampling
 from teacher_server.model.engines.precision import teacher_dtype
-from teacher_server.model.head import Head
+from teacher_server.model.head import Head, LogitTransform
 from teacher_server.model.options import EngineOptions
+from teacher_server.model.weights import load_model
 
-# Their logits are one linear map of the final hidden state, under the names that `head` reads.
-_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+# The logits of these follow from the final hidden state, the output layer and `LogitTransform` alone.
+_FAMILIES = (
+    *("cohere", "cohere2", "gemma2", "gemma3", "gemma3_text", "granite", "llama", "mistral", "phi3", "qwen2", "qwen3"),
+    "smollm3",
+)
 _HEAD_BYTES = 6 << 30  # of the first GPU, left free for the head's weights and logits
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -49,10 +55,15 @@ class VllmEngine:
             raise UserError("--dtype int8 needs --engine torch.")
         for name, value in ENVIRONMENT.items():
             os.environ.setdefault(name, value)
-        self._checkpoint, self._options, self._folder = checkpoint, options, checkpoint.weights_folder()
+        self._checkpoint, self._options = checkpoint, options
         self._device = choose_device()
         self._dtype = teacher_dtype(checkpoint, options, self._device)
-        self.batch_tokens, self.generation_batch = (65536, 512) if self._device.type == "cuda" else (1024, 32)
+        self._folder = checkpoint.base.weights_folder()
+        if checkpoint.adapter:  # vLLM's own LoRA would miss the head, which runs outside it
+            self._merged = tempfile.TemporaryDirectory(prefix="stillhouse-merged-")
+            self._folder = Path(self._merged.name)
+            load_model(checkpoint, self._dtype).save_pretrained(self._folder)
+        self.batch_tokens, self.generation_batch = (65536, 4096) if self._device.type == "cuda" else (1024, 256)
         self._runner: str | None = None
         self._llm: Any = None
         self._processes: list[psutil.Process] = []
@@ -61,12 +72,14 @@ class VllmEngine:
     @cached_property
     def head(self) -> Head:
         """The pooling runner drops the output layer, so it comes straight from the checkpoint."""
-        name = "model.embed_tokens.weight" if self._checkpoint.config.tie_word_embeddings else "lm_head.weight"
+        config = self._checkpoint.config
+        ending = "embed_tokens.weight" if config.get_text_config().tie_word_embeddings else "lm_head.weight"
         for path in sorted(self._folder.glob("*.safetensors")):
             with safe_open(path, "pt") as file:
-                if name in file.keys():  # noqa: SIM118 (not a dict)
-                    return Head(file.get_tensor(name).to(self._device, self._dtype), None)
-        raise UserError(f"{self._checkpoint.name} has no tensor {name}. Use --engine torch.")
+                for name in (name for name in file.keys() if name.endswith(ending)):  # noqa: SIM118 (not a dict)
+                    weight = file.get_tensor(name).to(self._device, self._dtype)
+                    return Head(weight, None, LogitTransform.of_config(config))
+        raise UserError(f"{self._checkpoint.name} has no tensor {ending}. Use --engine torch.")
 
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         states = self._encode(examples, reuse_prefixes=True)
@@ -122,11 +135,14 @@ class VllmEngine:
             if self._device.type == "cuda":
                 free, total = torch.cuda.mem_get_info(self._device)
                 settings["gpu_memory_utilization"] = min(0.9, max(free - _HEAD_BYTES, free / 2) / total)
+            if self._checkpoint.config.get_text_config() is not self._checkpoint.config:
+                settings["language_model_only"] = True
             if runner == "pooling":
                 pooler = PoolerConfig(task="token_embed", tok_pooling_type="ALL", use_activation=False)
                 settings |= {"convert": "embed", "pooler_config": pooler}
             self._llm = LLM(
                 str(self._folder),
+                tokenizer=str(self._checkpoint.base.folder),
                 runner=runner,
                 dtype=str(self._dtype).removeprefix("torch."),
                 tensor_parallel_size=self._options.tensor_parallel,
