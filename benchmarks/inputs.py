@@ -8,6 +8,7 @@ from cache_tools.corpus.reader import read_corpus
 from cache_tools.storage import durable
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOL_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # Each one's files under DATA, and its direction. docs/benchmarks.md says where they come from.
 CORPORA = {
     "captions": ("multi30k/train", "de", "en"),

@@ -47,7 +47,7 @@ def rows(inputs: Inputs):
     ]:
         text, job = inputs.text(name), Job(Path(tempfile.mkdtemp(dir=inputs.scratch)), *settings)
         ours, vocabulary = _ours(job, text, inputs.llama)
-        _, sources, targets = zip(*text.sample(_PAIRS), strict=True)
+        _, sources, targets, _ = zip(*text.sample(_PAIRS), strict=True)
         sources = vocabulary.encode_sources(list(sources))
         job.write(sources, vocabulary.encode_targets(list(targets)), len(vocabulary.source), len(vocabulary.kept))
         eole = {precision: trainer_peers.eole(job, precision) for precision in best_for.get(job.size, precisions)}

@@ -42,6 +42,7 @@ def test_packed_attention_equals_one_sequence_at_a_time(dtype, tolerance, causal
 @torch.no_grad()
 def test_large_keys_do_not_drown_their_scores_in_bfloat16(tmp_path):
     model = Plain(small_teacher(tmp_path, family="qwen2")).model
+    model.set_attn_implementation("sdpa")
     for layer in model.model.layers:  # as in Qwen2: in the slowest of the rotary embedding's dimensions
         layer.self_attn.k_proj.bias[7::16], layer.self_attn.q_proj.bias[7::16] = 64, 64
         layer.self_attn.k_proj.weight[7::16], layer.self_attn.q_proj.weight[7::16] = 0, 0
