@@ -59,11 +59,11 @@ class Timed:
 class _TimesTheFit(ThisProcess):
     fit_seconds = 0.0
 
-    def do(self, pieces):
-        for piece in pieces:
+    def do(self, items):
+        for item in items:
             start = time.perf_counter()
-            yield from super().do([piece])
-            self.fit_seconds += (time.perf_counter() - start) * (piece.work is ShardMaker.fit)
+            yield from super().do([item])
+            self.fit_seconds += (time.perf_counter() - start) * (item.work is ShardMaker.fit)
 
 
 def timed(teacher: str, text: Text, pairs: int, scratch: Path, prompt="concise", shots=0, dtype="auto") -> Timed:

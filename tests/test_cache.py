@@ -152,7 +152,7 @@ def test_a_stop_before_the_basis_keeps_the_teachers_work(teacher, cache, tmp_pat
 def test_the_first_record_wins(cache, own_cache):
     ledger = Ledger(own_cache)
     writer.commit_shard(ledger, 0, {"zarr.json": b"a late attempt with other bytes"})
-    writer.sweep(ledger)
+    writer.remove_stale(ledger)
     assert tree(own_cache) == tree(cache)
 
 

@@ -13,7 +13,7 @@ from cache_tools.storage.folder import Folder
 
 
 class Drafts:
-    """One file for each block, named after what it holds. No record names them, so the last sweep removes them."""
+    """One file for each block, named after what it holds. They are removed once the cache is complete."""
 
     def __init__(self, root: Folder, settings: Settings, width: int) -> None:
         self._root, self._width = root, width

@@ -8,7 +8,7 @@ import numpy as np
 
 from cache_tools.arrays import Array
 from cache_tools.cache.reader import BlockPairs, Cache
-from cache_tools.storage.prefetch import ahead
+from cache_tools.storage.prefetch import prefetch
 
 _MOST_GROUPS, _LEAST_IN_A_GROUP = 12, 100
 _PRIOR_SIGHTINGS = 2  # a token's usual loss starts from this many sightings, at half the loss of its frequency
@@ -46,7 +46,7 @@ class PairLosses:
             means = (sums[:, starts + counted] - sums[:, starts]) / counted
             return np.vstack([block.lengths, means, ratios], dtype=np.float32)
 
-        blocks = ahead(of_block, cache.blocks(range(cache.plan.shards)), cache.ledger.root.at_once)
+        blocks = prefetch(of_block, cache.blocks(range(cache.plan.shards)), cache.ledger.root.at_once)
         return cls(*np.hstack(list(blocks)))
 
     @cached_property
@@ -87,7 +87,7 @@ def _ids_and_losses(cache: Cache, block: int) -> tuple[Array, Array]:
 
 def _token_counts_and_losses(cache: Cache) -> tuple[Array, Array]:
     counts, totals = np.zeros((2, cache.manifest.vocabulary_size))
-    blocks = ahead(lambda block: _ids_and_losses(cache, block), range(cache.plan.blocks), cache.ledger.root.at_once)
+    blocks = prefetch(lambda block: _ids_and_losses(cache, block), range(cache.plan.blocks), cache.ledger.root.at_once)
     for ids, losses in blocks:
         np.add.at(counts, ids, 1)
         np.add.at(totals, ids, losses)

@@ -17,7 +17,7 @@ from cache_tools.cache.verify import require_complete
 from cache_tools.corpus.pairs import ORIGINS, Origin, Pair
 from cache_tools.errors import UserError
 from cache_tools.storage.folder import Location
-from cache_tools.storage.prefetch import ahead
+from cache_tools.storage.prefetch import prefetch
 from cache_tools.text.tokens import TextTokenizer
 
 
@@ -112,7 +112,7 @@ class Cache:
 
     def blocks(self, shards: Iterable[int]) -> Iterator[BlockPairs]:
         """The sentences of those shards, without their positions."""
-        return chain.from_iterable(ahead(self.shard_pairs, shards, self.ledger.root.at_once))
+        return chain.from_iterable(prefetch(self.shard_pairs, shards, self.ledger.root.at_once))
 
     def pairs(self, numbers: Collection[int]) -> dict[int, Pair]:
         """Those pairs' sentences, by number."""

@@ -119,11 +119,11 @@ class Ledger:
         return [shard for shard in range(self.manifest.shards) if record_name(shard) not in present]
 
 
-def signposts() -> dict[str, bytes]:
+def group_markers() -> dict[str, bytes]:
     """The metadata of the three fixed groups. They are written first, and mark a folder as a cache."""
     return {f"{group}/{METADATA}": seal({"format_version": 1, "group": group}) for group in (SETUP, SHARDS, RECORDS)}
 
 
 def is_cache(root: Folder) -> bool:
     """Whether Stillhouse wrote this folder, however unfinished or damaged it is now."""
-    return any(b'"stillhouse"' in (root.read(name) or b"") for name in [METADATA, *signposts()])
+    return any(b'"stillhouse"' in (root.read(name) or b"") for name in [METADATA, *group_markers()])

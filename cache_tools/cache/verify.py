@@ -5,9 +5,9 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
-from cache_tools.cache.records import Ledger, record_name, signposts
+from cache_tools.cache.records import Ledger, record_name, group_markers
 from cache_tools.errors import DamagedFileError, UserError
-from cache_tools.storage.prefetch import ahead
+from cache_tools.storage.prefetch import prefetch
 
 
 def damage_by_shard(ledger: Ledger, shards: Iterable[int]) -> Iterator[list[DamagedFileError]]:
@@ -17,7 +17,7 @@ def damage_by_shard(ledger: Ledger, shards: Iterable[int]) -> Iterator[list[Dama
         except DamagedFileError as error:
             return [error]
 
-    return ahead(damage, shards, ledger.root.at_once)
+    return prefetch(damage, shards, ledger.root.at_once)
 
 
 def require_complete(ledger: Ledger) -> None:
@@ -32,7 +32,7 @@ def require_whole(ledger: Ledger, share: slice = slice(None)) -> None:
     """`share` picks the shards to check, where several processes divide them."""
     require_complete(ledger)
     root = ledger.root
-    changed = [name for name, data in signposts().items() if root.read(name) != data]
+    changed = [name for name, data in group_markers().items() if root.read(name) != data]
     damage = [DamagedFileError(root.path(name), "is missing or changed") for name in changed] + ledger.setup.damage()
     damage += chain.from_iterable(damage_by_shard(ledger, range(ledger.manifest.shards)[share]))
     if damage:
@@ -48,7 +48,7 @@ def shard_sizes(ledger: Ledger) -> dict[int, int]:
         except DamagedFileError:
             return None
 
-    sizes = ahead(size, range(ledger.manifest.shards), ledger.root.at_once)
+    sizes = prefetch(size, range(ledger.manifest.shards), ledger.root.at_once)
     return {shard: found for shard, found in enumerate(sizes) if found is not None}
 
 

@@ -24,7 +24,7 @@ from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import ORIGINS, Pair
 from cache_tools.errors import DamagedFileError, UserError, refuse_changes
 from cache_tools.storage.folder import Folder
-from cache_tools.storage.prefetch import ahead
+from cache_tools.storage.prefetch import prefetch
 from cache_tools.text.languages import macrolanguage
 
 Files = Mapping[str, bytes]
@@ -77,12 +77,12 @@ def resume(root: Folder, settings: Settings) -> Ledger | None:
     except DamagedFileError:
         return None
     _refuse_other_settings(ledger, settings)
-    write_signposts(root)
+    write_group_markers(root)
     return None if ledger.setup.damage() else ledger
 
 
-def write_signposts(root: Folder) -> None:
-    if changed := {name: data for name, data in records.signposts().items() if root.read(name) != data}:
+def write_group_markers(root: Folder) -> None:
+    if changed := {name: data for name, data in records.group_markers().items() if root.read(name) != data}:
         root.write(changed)
 
 
@@ -99,7 +99,7 @@ def commit_setup(root: Folder, manifest: Manifest, files: Files) -> Ledger:
             "bytes than the shards were made with. Use the settings, machine and engine that made the cache, or a new "
             "--out."
         )
-    write_signposts(root)
+    write_group_markers(root)
     _write_attempt(root, description["folder"], files)
     if not root.create(METADATA, sealed):
         if not owners and (rival := resume(root, manifest.settings)):
@@ -128,10 +128,10 @@ def withdraw_damaged(ledger: Ledger) -> list[int]:
     return ledger.unrecorded()
 
 
-def sweep(ledger: Ledger) -> None:
+def remove_stale(ledger: Ledger) -> None:
     """Once every shard has its record, remove the drafts, and the attempts that lost or were cut short."""
     root = ledger.root
-    attempts = [ledger.setup, *ahead(ledger.shard, range(ledger.manifest.shards), root.at_once)]
+    attempts = [ledger.setup, *prefetch(ledger.shard, range(ledger.manifest.shards), root.at_once)]
     for stray in {*root.subfolders(SETUP), *root.subfolders(SHARDS)} - {attempt.folder for attempt in attempts}:
         root.remove(stray)
     root.remove_torn()

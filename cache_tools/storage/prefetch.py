@@ -9,7 +9,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 
-def ahead(work: Callable[[Item], T], items: Iterable[Item], at_once: int) -> Iterator[T]:
+def prefetch(work: Callable[[Item], T], items: Iterable[Item], at_once: int) -> Iterator[T]:
     """`map`, with so many results under way. `Executor.map` would start every item, and hold every result."""
     if at_once == 1:
         yield from map(work, items)

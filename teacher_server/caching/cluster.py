@@ -16,13 +16,13 @@ from cache_tools.cache.manifest import Settings
 from cache_tools.commands.console import log
 from cache_tools.errors import UserError
 from teacher_server.caching.shard_maker import ShardMaker, Steps
-from teacher_server.caching.workers import Piece
+from teacher_server.caching.workers import WorkItem
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.options import EngineOptions
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompt
 
-_MOST_LOSSES = 4  # of one piece, or of each worker while it loads; past that, the work itself is killing them
+_MOST_LOSSES = 4  # of one item, or of each worker while it loads; past that, the work itself is killing them
 _WAITING_NOTICE_SECONDS = 60
 
 
@@ -59,7 +59,7 @@ class Cluster:
     def __init__(self, address: str, maker: ShardMaker, options: EngineOptions, count: int | None) -> None:
         self._address, self._maker, self._options, self._count = address, maker, options, count
         self._idle: deque[Any] = deque()
-        self._calls: dict[Any, tuple[Any, Piece | None]] = {}  # each one's worker and piece; None until it is ready
+        self._calls: dict[Any, tuple[Any, WorkItem | None]] = {}  # each one's worker and item; None until it is ready
         self._losses: Counter[int] = Counter()
 
     def start(self) -> None:
@@ -76,27 +76,27 @@ class Cluster:
     def shared(self, value: Any) -> Any:
         return ray.put(value)
 
-    def do(self, pieces: Iterable[Piece]) -> Iterator[int]:
-        fresh, lost = iter(pieces), deque[Piece]()
+    def do(self, items: Iterable[WorkItem]) -> Iterator[int]:
+        fresh, lost = iter(items), deque[WorkItem]()
         waiting = next(fresh, None)
 
         def hand_out() -> None:
             nonlocal waiting
-            while self._idle and (piece := lost[0] if lost else waiting):
+            while self._idle and (item := lost[0] if lost else waiting):
                 worker = self._idle.popleft()
-                self._calls[worker.do.remote(piece.work, *piece.arguments)] = worker, piece
+                self._calls[worker.do.remote(item.work, *item.arguments)] = worker, item
                 if lost:
                     lost.popleft()
                 else:
                     waiting = next(fresh, None)
 
         hand_out()
-        while waiting or lost or any(piece for _, piece in self._calls.values()):
+        while waiting or lost or any(item for _, item in self._calls.values()):
             finished = self._next_event(lost)
             hand_out()  # before writing, so that no worker waits for the store
             if finished:
-                piece, (positions, result) = finished
-                piece.keep(result)
+                item, (positions, result) = finished
+                item.keep(result)
                 yield positions
 
     def _add_worker(self) -> None:
@@ -106,31 +106,31 @@ class Cluster:
         call = worker.load.remote(self._maker.settings, self._maker.prompter.prompt, self._options, cores)
         self._calls[call] = worker, None
 
-    def _next_event(self, lost: deque[Piece]) -> tuple[Piece, tuple[int, Any]] | None:
-        """Wait until a worker has loaded, has finished its piece or is lost."""
+    def _next_event(self, lost: deque[WorkItem]) -> tuple[WorkItem, tuple[int, Any]] | None:
+        """Wait until a worker has loaded, has finished its item or is lost."""
         while not (ready := ray.wait(list(self._calls), timeout=_WAITING_NOTICE_SECONDS, fetch_local=False)[0]):
-            if not any(piece for _, piece in self._calls.values()):
+            if not any(item for _, item in self._calls.values()):
                 log.warning("No worker is ready yet. The cluster has free: %s", ray.available_resources())
-        worker, piece = self._calls.pop(ready[0])
+        worker, item = self._calls.pop(ready[0])
         try:
             result = ray.get(ready[0])
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, UserError) else error from None
         except (RayActorError, OutOfMemoryError, ObjectLostError) as error:
-            self._losses[id(piece)] += 1
-            if self._losses[id(piece)] > _MOST_LOSSES * (1 if piece else self._size):
+            self._losses[id(item)] += 1
+            if self._losses[id(item)] > _MOST_LOSSES * (1 if item else self._size):
                 raise UserError(f"Workers keep dying. Finished shards are kept. The last one: {error}") from None
             log.warning("A worker was lost. Another will redo its work.")
-            lost.extend([piece] if piece else [])
+            lost.extend([item] if item else [])
             ray.kill(worker)
             self._add_worker()
-            while self._idle:  # those of the same node are gone too, and must not each cost the piece a loss
+            while self._idle:  # those of the same node are gone too, and must not each cost the item a loss
                 other = self._idle.popleft()
                 self._calls[other.__ray_ready__.remote()] = other, None
             return None
-        del self._losses[id(piece)]
+        del self._losses[id(item)]
         self._idle.append(worker)
-        return (piece, result) if piece else None
+        return (item, result) if item else None
 
 
 def _connect(address: str) -> None:

@@ -25,7 +25,7 @@ from cache_tools.storage.folder import Location, open_folder
 from teacher_server.caching.basis import TAIL_ARRAYS
 from teacher_server.caching.progress import Progress
 from teacher_server.caching.shard_maker import BlockWork, ShardMaker
-from teacher_server.caching.workers import Piece, ThisProcess, Workers
+from teacher_server.caching.workers import WorkItem, ThisProcess, Workers
 from teacher_server.model.head import LogitTransform
 from teacher_server.model.options import CacheRequest, cache_settings
 from teacher_server.model.teacher import Teacher
@@ -75,11 +75,11 @@ class Precompute:
             self._count_stored(ledger, missing)
             yield self._progress()
             tail = workers.shared({name: read_chunk(ledger.setup, name) for name in TAIL_ARRAYS})
-            pieces = (self._shard_piece(ledger, shard, tail) for shard in missing if not ledger.is_recorded(shard))
-            yield from self._follow(workers, pieces)
+            items = (self._shard_item(ledger, shard, tail) for shard in missing if not ledger.is_recorded(shard))
+            yield from self._follow(workers, items)
             if not ledger.unrecorded():
                 break
-        writer.sweep(ledger)
+        writer.remove_stale(ledger)
         self._count_stored(ledger, [])
         yield self._progress()
 
@@ -116,7 +116,7 @@ class Precompute:
     def _start(self, workers: Workers) -> Generator[Progress, None, Ledger]:
         """Fit the basis, and commit it with the manifest and the plan."""
         workers.start()  # so that loading does not count against the rate
-        writer.write_signposts(self._out)
+        writer.write_group_markers(self._out)
         states = self._drafted(self._sampled)
         self._done = sum(map(len, states.values()))
         yield self._progress()
@@ -125,18 +125,18 @@ class Precompute:
             states[block] = computed
             self._drafts.write(self._sampled[block], computed)
 
-        pieces = (
-            Piece(ShardMaker.states, ([self._corpus[index] for index in pairs],), partial(keep, block))
+        items = (
+            WorkItem(ShardMaker.states, ([self._corpus[index] for index in pairs],), partial(keep, block))
             for block, pairs in self._sampled.items()
             if block not in states
         )
-        yield from self._follow(workers, pieces)
+        yield from self._follow(workers, items)
         sample, tail = np.concatenate([states.pop(block) for block in self._sampled]), dict[str, Array]()
-        yield from self._follow(workers, [Piece(ShardMaker.fit, (sample,), tail.update)])
+        yield from self._follow(workers, [WorkItem(ShardMaker.fit, (sample,), tail.update)])
         files = writer.encode_setup(self._plan, tail, self._prompter.target_tokenizer.definition, self._fit_pairs)
         return writer.commit_setup(self._out, self._manifest(), files)
 
-    def _shard_piece(self, ledger: Ledger, shard: int, tail: object) -> Piece:
+    def _shard_item(self, ledger: Ledger, shard: int, tail: object) -> WorkItem:
         def keep(files: writer.Files) -> None:
             writer.commit_shard(ledger, shard, files)
             self.shards_written += 1
@@ -150,10 +150,10 @@ class Precompute:
             if ledger.manifest.format_version == 1:  # it has no origins, and must not gain them for only some pairs
                 pairs = [pair._replace(origin="real") for pair in pairs]
             blocks.append(BlockWork(pairs, [index - indices.start for index in sampled], self._drafts.read(sampled)))
-        return Piece(ShardMaker.shard, (tail, blocks, self._plan.block_rows), keep)
+        return WorkItem(ShardMaker.shard, (tail, blocks, self._plan.block_rows), keep)
 
-    def _follow(self, workers: Workers, pieces: Iterable[Piece]) -> Iterator[Progress]:
-        for positions in workers.do(pieces):
+    def _follow(self, workers: Workers, items: Iterable[WorkItem]) -> Iterator[Progress]:
+        for positions in workers.do(items):
             self._done += positions
             yield self._progress()
 

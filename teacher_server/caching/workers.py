@@ -8,8 +8,8 @@ from teacher_server.caching.shard_maker import ShardMaker, Steps
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A piece of the work. Any worker can do it, and doing it twice changes nothing."""
+class WorkItem:
+    """A part of the work. Any worker can do it, and doing it twice changes nothing."""
 
     work: Callable[..., Steps[Any]]  # a method of ShardMaker
     arguments: tuple[Any, ...]
@@ -21,9 +21,9 @@ class Workers(Protocol):
         """Load the teacher, if that has yet to be done."""
 
     def shared(self, value: Any) -> Any:
-        """A stand-in for a large argument that many pieces have."""
+        """A stand-in for a large argument that many items have."""
 
-    def do(self, pieces: Iterable[Piece]) -> Iterator[int]:
+    def do(self, items: Iterable[WorkItem]) -> Iterator[int]:
         """Yields the positions that have been computed, and also after each result is kept."""
 
 
@@ -37,7 +37,7 @@ class ThisProcess:
     def shared(self, value: Any) -> Any:
         return value
 
-    def do(self, pieces: Iterable[Piece]) -> Iterator[int]:
-        for piece in pieces:
-            piece.keep((yield from piece.work(self._maker, *piece.arguments)))
+    def do(self, items: Iterable[WorkItem]) -> Iterator[int]:
+        for item in items:
+            item.keep((yield from item.work(self._maker, *item.arguments)))
             yield 0

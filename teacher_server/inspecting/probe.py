@@ -74,12 +74,12 @@ def _gold_scores(
         fold_table(spelled, len(engine.head.weight), prompter.closing, prompter.stop_ids, prompter.eos_id)
     )
     spared = [np.arange(len(one.target)) < spared_positions(spelled, prompter.closing, one.target) for one in examples]
-    modes = torch.from_numpy(np.concatenate(spared)).long()
+    fold_kinds = torch.from_numpy(np.concatenate(spared)).long()
     gold = torch.tensor([token for example in examples for token in example.target])
     nats, ranks = [], []
     for rows, logits in engine.head.logits(hidden):
         probs = logits.softmax(dim=1).cpu()
-        folded = torch.zeros_like(probs).scatter_add_(1, folds[modes[rows]], probs)
+        folded = torch.zeros_like(probs).scatter_add_(1, folds[fold_kinds[rows]], probs)
         own = folded.gather(1, gold[rows, None])
         nats.append(-own.clamp(min=1e-30).log())
         ranks.append((folded > own).sum(dim=1))

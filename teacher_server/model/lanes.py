@@ -21,7 +21,7 @@ def lane_count(device: torch.device) -> int:
 
 
 def divide(rows: Sequence[int], device: torch.device) -> list[list[int]]:
-    """Each lane's items, in order, given every item's rows. One share has all, if they would not divide well."""
+    """Returns each lane's items, or a single share if the items are too few or too uneven to split."""
     shares: list[list[int]] = [[] for _ in range(lane_count(device))]
     loads = [0] * len(shares)
     for at in sorted(range(len(rows)), key=lambda at: -rows[at]):

@@ -72,7 +72,7 @@ def precompute_remotely(
         raise UserError(f"{service.name} serves {identity.name} at revision {identity.revision}, and no other teacher.")
     ledger = writer.resume(out, cache_settings(identity, request, corpus.digest))
     if ledger and not writer.withdraw_damaged(ledger):
-        writer.sweep(ledger)
+        writer.remove_stale(ledger)
         return
 
     uploaded = json.loads(service.call("PUT", "corpora", lambda: map(b"".join, batched(corpus_lines(corpus), 1024))))
@@ -115,4 +115,4 @@ def _download(service: Service, cache_id: str, out: Folder, ledger: Ledger | Non
     for shard in writer.withdraw_damaged(ledger):
         name = record_name(shard)
         writer.commit_shard(ledger, shard, fetch_attempt(parse_record(fetch(name), name)))
-    writer.sweep(ledger)
+    writer.remove_stale(ledger)

@@ -168,16 +168,16 @@ def compare(
 ) -> None:
     """Print a table of systems, with mean and spread over seeds and a significance test against the first."""
     from trainer.evaluation.comparison import Comparison
-    from trainer.evaluation.systems import read_contest
+    from trainer.evaluation.systems import read_experiment
     from trainer.evaluation.table import render
 
-    contest = read_contest(runs, held_out)
-    comparison = Comparison.of(contest, _comet_model(comet, comet_model), device)
+    experiment = read_experiment(runs, held_out)
+    comparison = Comparison.of(experiment, _comet_model(comet, comet_model), device)
     print(render(comparison, "json" if as_json else style))
     if html:
         from trainer.evaluation.report import write_report
 
-        write_report(contest, comparison, html)
+        write_report(experiment, comparison, html)
 
 
 @app.command()

@@ -98,7 +98,7 @@ def _within(section: str, defaults: Defaults) -> Defaults:
 
 
 def _declared(kind: type[StoredRun]) -> Defaults:
-    """Returns the defaults that config.py declares, but for those of the data, which is compared by its content."""
+    """Returns the defaults that the schema declares, but for those of the data, which is compared by its content."""
     declared = {name: field.default for name, field in kind.model_fields.items()}
     scalars = {name: value for name, value in declared.items() if isinstance(value, str | int | float)}
     unset = dict.fromkeys(declared.keys() & {*_BUDGETS, "batch_sentences", "validate_every", "bleu_tokenizer"})

@@ -21,7 +21,7 @@ class Batch:
     source_ids: Tensor  # [source tokens]
     decoder_ids: Tensor  # [target tokens], each sentence's targets moved one to the right
     target_ids: Tensor  # [target tokens]
-    modes: Tensor | None
+    alignment_kinds: Tensor | None
     teacher: Positions[Tensor] | None
 
 
@@ -38,6 +38,6 @@ def micro_batches(pairs: Encoded, start_id: int, most_tokens: int, device: torch
             source_ids=to_device(part.source_ids, device),
             decoder_ids=to_device(decoder_ids, device),
             target_ids=to_device(part.target_ids.astype(np.int64), device),
-            modes=None if part.modes is None else to_device(part.modes.astype(np.int64), device),
+            alignment_kinds=None if part.alignment_kinds is None else to_device(part.alignment_kinds.astype(np.int64), device),
             teacher=None if part.teacher is None else part.teacher.map(lambda column: to_device(column, device)),
         )

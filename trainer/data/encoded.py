@@ -12,7 +12,7 @@ from cache_tools.arrays import Array, boundaries, ranges
 from cache_tools.cache import tail
 from cache_tools.cache.tail import Positions
 
-NO_TEACHER = -1  # the mode of a position that learns from its gold token alone
+NO_TEACHER = -1  # the alignment kind of a position that learns from its gold token alone
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Encoded:
     target_lengths: Array  # [pairs]
     source_ids: Array  # [source tokens]
     target_ids: Array  # [target tokens]
-    modes: Array | None = None  # [target tokens], how each position's teacher maps onto the model's tokens
+    alignment_kinds: Array | None = None  # [target tokens], how each position's teacher maps onto the model's tokens
     teacher: Positions[Array] | None = None  # [target tokens]
 
     @classmethod
@@ -37,8 +37,8 @@ class Encoded:
         names = ("source_lengths", "target_lengths", "source_ids", "target_ids")
         joined = cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))  # type: ignore[arg-type]
         if teachers := [part.teacher for part in parts if part.teacher is not None]:
-            modes = np.concatenate([part.modes for part in parts if part.modes is not None])
-            return replace(joined, modes=modes, teacher=tail.concatenate(teachers))
+            alignment_kinds = np.concatenate([part.alignment_kinds for part in parts if part.alignment_kinds is not None])
+            return replace(joined, alignment_kinds=alignment_kinds, teacher=tail.concatenate(teachers))
         return joined
 
     def __len__(self) -> int:
@@ -51,6 +51,6 @@ class Encoded:
     def select(self, pairs: Array | slice) -> Self:
         lengths = self.source_lengths[pairs], self.target_lengths[pairs]
         source_rows, rows = (ranges(starts[pairs], sizes) for starts, sizes in zip(self._starts, lengths, strict=True))
-        modes = None if self.modes is None else self.modes[rows]
+        alignment_kinds = None if self.alignment_kinds is None else self.alignment_kinds[rows]
         teacher = None if self.teacher is None else tail.take(self.teacher, rows)
-        return type(self)(*lengths, self.source_ids[source_rows], self.target_ids[rows], modes, teacher)
+        return type(self)(*lengths, self.source_ids[source_rows], self.target_ids[rows], alignment_kinds, teacher)

@@ -19,7 +19,7 @@ from cache_tools.text.tokens import TextTokenizer
 from trainer.data.encoded import NO_TEACHER
 from trainer.distill.teacher_map import TeacherMap
 
-# A mode is the sum of these.
+# An alignment kind is the sum of these.
 _BY_PREFIX = 1  # the teacher's token is the shorter
 _AT_START = 2  # SentencePiece puts a space before the first word, and the teacher does not
 _SPARED = 4  # the prompt's closing is still text here
@@ -43,7 +43,7 @@ class AlignedTokens(TeacherMap):
             by_prefix, prefix_leaders = self._group_by_prefix(first_pieces, at_start)
             groups += [first_pieces, by_prefix]
             leaders += [np.arange(pruned), prefix_leaders]
-        # [modes, teacher's tokens] and [modes, pieces]
+        # [alignment_kinds, teacher's tokens] and [alignment_kinds, pieces]
         self._groups = np.array([table[fold] for fold in self._folds(cache.manifest.eos_id) for table in groups])
         self._leaders = np.array(leaders * 2)
         columns = np.flatnonzero((self._groups != pruned).any(axis=0))
@@ -58,23 +58,23 @@ class AlignedTokens(TeacherMap):
         position_at = {0: 0} | {end - added_space: position for position, end in enumerate(ends, 1)}
         starts = self._piece_starts(target)
         forced = len(own_ids) - len(starts) - 1  # a language tag
-        positions, modes = [0] * len(own_ids), [NO_TEACHER] * len(own_ids)
+        positions, alignment_kinds = [0] * len(own_ids), [NO_TEACHER] * len(own_ids)
         spared = self._spared(teacher_ids)
         for at, start in enumerate([*starts, len(target.encode())], forced):
             if (position := position_at.get(start)) is None:
                 continue
             usual = _AT_START * (at == forced) + _SPARED * (position < spared)
-            for mode in (usual, usual + _BY_PREFIX):
-                if self._groups[mode, teacher_ids[position]] == self._leaders[mode, own_ids[at]]:
-                    positions[at], modes[at] = position, mode
+            for kind in (usual, usual + _BY_PREFIX):
+                if self._groups[kind, teacher_ids[position]] == self._leaders[kind, own_ids[at]]:
+                    positions[at], alignment_kinds[at] = position, kind
                     break
-        return positions, modes
+        return positions, alignment_kinds
 
     def _convert(
-        self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
+        self, probs: Tensor, alignment_kinds: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
     ) -> Tensor:
-        by_group = probs.new_zeros(len(probs), self._pruned + 1).scatter_add_(1, tables["groups"][modes], probs)
-        leaders = tables["leaders"][modes]  # [rows, pieces]
+        by_group = probs.new_zeros(len(probs), self._pruned + 1).scatter_add_(1, tables["groups"][alignment_kinds], probs)
+        leaders = tables["leaders"][alignment_kinds]  # [rows, pieces]
         gold_leader = leaders.gather(1, gold[:, None])
         gold_mass = by_group.gather(1, gold_leader)
         by_group.scatter_(1, gold_leader, 0.0)

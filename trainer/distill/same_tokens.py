@@ -24,7 +24,7 @@ class SameTokens(TeacherMap):
         self._tables |= {
             "moving": column_of[moving],
             "destinations": column_of[folds[FOLDED, moving]],
-            "moves": (folds[:, moving] != moving).astype(np.float32),  # [modes, moving]
+            "moves": (folds[:, moving] != moving).astype(np.float32),  # [alignment_kinds, moving]
         }
 
     def align(self, target: str, teacher_ids: Sequence[int], own_ids: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -33,13 +33,13 @@ class SameTokens(TeacherMap):
         shared = common_length(as_own[::-1], own_ids[:-1][::-1]) + 1
         positions, spared = range(len(teacher_ids) - shared, len(teacher_ids)), self._spared(teacher_ids)
         unmatched = len(own_ids) - shared
-        modes = [SPARED if position < spared else FOLDED for position in positions]
-        return [0] * unmatched + list(positions), [NO_TEACHER] * unmatched + modes
+        alignment_kinds = [SPARED if position < spared else FOLDED for position in positions]
+        return [0] * unmatched + list(positions), [NO_TEACHER] * unmatched + alignment_kinds
 
     def _convert(
-        self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
+        self, probs: Tensor, alignment_kinds: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
     ) -> Tensor:
         if len(tables["moving"]):
-            moved = probs[:, tables["moving"]] * tables["moves"][modes]
+            moved = probs[:, tables["moving"]] * tables["moves"][alignment_kinds]
             probs.index_add_(1, tables["moving"], moved, alpha=-1).index_add_(1, tables["destinations"], moved)
         return probs[:, : self._size]

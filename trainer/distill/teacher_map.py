@@ -28,18 +28,18 @@ class TeacherMap(ABC):
 
     @abstractmethod
     def align(self, target: str, teacher_ids: Sequence[int], own_ids: Sequence[int]) -> tuple[list[int], list[int]]:
-        """For each of the model's target tokens: the teacher's position that predicts it, and the mode of mapping."""
+        """For each of the model's target tokens: the teacher's position that predicts it, and the kind of alignment."""
 
     @abstractmethod
     def _convert(
-        self, probs: Tensor, modes: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
+        self, probs: Tensor, alignment_kinds: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
     ) -> Tensor:
         """[rows, columns + 1] -> [rows, the model's tokens], not yet normalised."""
 
     def probs(
         self,
         rows: Positions[Tensor],
-        modes: Tensor,
+        alignment_kinds: Tensor,
         gold: Tensor,
         own_probs: Tensor,
         distill: Distill,
@@ -57,8 +57,8 @@ class TeacherMap(ABC):
         logits[:, -1] = _NEVER / 2  # takes everything only where no column has anything
         if (sharpening := self.cache.manifest.settings.temperature / distill.temperature) != 1:
             logits *= sharpening
-        probs = self._convert(logits.softmax(dim=1), modes.clamp(min=0), gold, own_probs, tables)
-        return probs.mul_(((modes >= 0) / probs.sum(dim=1).clamp(min=1e-30))[:, None])
+        probs = self._convert(logits.softmax(dim=1), alignment_kinds.clamp(min=0), gold, own_probs, tables)
+        return probs.mul_(((alignment_kinds >= 0) / probs.sum(dim=1).clamp(min=1e-30))[:, None])
 
     def _load_tables(self, device: torch.device, dtype: torch.dtype) -> tuple[dict[str, Tensor], TailBasis[Tensor]]:
         tables = {name: torch.tensor(table, device=device) for name, table in self._tables.items()}

@@ -10,7 +10,7 @@ from sacrebleu.significance import PairedTest
 
 from trainer.evaluation.comet import comet_scores
 from trainer.evaluation.scoring import bleu_metric
-from trainer.evaluation.systems import Contest
+from trainer.evaluation.systems import Experiment
 
 RESAMPLES = 1000
 
@@ -43,32 +43,32 @@ class Comparison:
     systems: list[Row]
 
     @classmethod
-    def of(cls, contest: Contest, comet_model: str | None = None, device: str = "auto") -> Self:
-        references = [pair.target for pair in contest.pairs]
-        bleu = bleu_metric(contest.target_lang, contest.bleu_tokenizer, references)
+    def of(cls, experiment: Experiment, comet_model: str | None = None, device: str = "auto") -> Self:
+        references = [pair.target for pair in experiment.pairs]
+        bleu = bleu_metric(experiment.target_lang, experiment.bleu_tokenizer, references)
         metrics: dict[str, Any] = {"bleu": bleu, "chrf": CHRF(references=[references])}
         rows = [
             Row(system.name, [str(one.path) for one in system.outputs], {}, max(one.overlap for one in system.outputs))
-            for system in contest.systems
+            for system in experiment.systems
         ]
         for key, metric in metrics.items():
-            for row, system, p_value in zip(rows, contest.systems, _p_values(contest, metric), strict=True):
+            for row, system, p_value in zip(rows, experiment.systems, _p_values(experiment, metric), strict=True):
                 values = [metric.corpus_score(output.translations, None).score for output in system.outputs]
                 row.scores[key] = Spread.of(values, p_value)
         signatures = {key: str(metric.get_signature()) for key, metric in metrics.items()}
         if comet_model:
-            outputs = [output.translations for system in contest.systems for output in system.outputs]
-            means = iter(comet_scores(comet_model, contest.pairs, outputs, device))
+            outputs = [output.translations for system in experiment.systems for output in system.outputs]
+            means = iter(comet_scores(comet_model, experiment.pairs, outputs, device))
             for row in rows:
                 row.scores["comet"] = Spread.of([next(means) for _ in row.runs])
             signatures["comet"] = comet_model
-        return cls(contest.held_out, len(references), signatures, rows)
+        return cls(experiment.held_out, len(references), signatures, rows)
 
 
-def _p_values(contest: Contest, metric: Any) -> list[float | None]:
+def _p_values(experiment: Experiment, metric: Any) -> list[float | None]:
     """sacreBLEU's paired bootstrap, between the systems' typical seeds."""
     logging.getLogger("sacrebleu").setLevel(logging.ERROR)
-    outputs = [system.typical.translations for system in contest.systems]
+    outputs = [system.typical.translations for system in experiment.systems]
     if len(outputs) == 1:
         return [None]
     named = [(str(number), translations) for number, translations in enumerate(outputs)]

@@ -40,7 +40,7 @@ class System:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Experiment:
     held_out: str  # valid or test
     pairs: list[Pair]
     target_lang: str
@@ -48,11 +48,11 @@ class Contest:
     systems: list[System]  # the first is the baseline
 
 
-def read_contest(arguments: Sequence[str], held_out: str) -> Contest:
-    return contest_of(list(dict.fromkeys(one for argument in arguments for one in _expand(argument))), held_out)
+def read_experiment(arguments: Sequence[str], held_out: str) -> Experiment:
+    return experiment_of(list(dict.fromkeys(one for argument in arguments for one in _expand(argument))), held_out)
 
 
-def contest_of(named: Sequence[tuple[str | None, Path]], held_out: str) -> Contest:
+def experiment_of(named: Sequence[tuple[str | None, Path]], held_out: str) -> Experiment:
     runs = [path for _, path in named if path.is_dir()]
     if not runs:
         raise UserError("Only files were given. Expected at least one run, whose held-out pairs they translate.")
@@ -73,7 +73,7 @@ def contest_of(named: Sequence[tuple[str | None, Path]], held_out: str) -> Conte
     systems = _with_names([(name, list(outputs.values())) for (name, _), outputs in groups.items()])
     settings = RunFolder(runs[0]).record()["settings"]
     tokenizers = {RunFolder(run).record()["settings"]["bleu_tokenizer"] for run in runs}
-    return Contest(
+    return Experiment(
         held_out, pairs, settings["target_lang"], tokenizers.pop() if len(tokenizers) == 1 else None, systems
     )
 

@@ -6,7 +6,7 @@ from cache_tools.errors import UserError
 from cache_tools.storage import durable
 from trainer import ranks
 from trainer.evaluation.comparison import Comparison
-from trainer.evaluation.systems import contest_of
+from trainer.evaluation.systems import experiment_of
 from trainer.jobs.grid import Sweep
 from trainer.jobs.heat_map import heat_map
 from trainer.jobs.train import train
@@ -23,9 +23,9 @@ def run_sweep(sweep: Sweep) -> Comparison | None:
         log.info("Run %d of %d: %s", number, len(sweep.points), point.config.out.name)
         bleus.append(train(point.config)["scores"]["valid"]["bleu"])
         if ranks.leads():  # refuses another validation set now, and not after the last run
-            contest_of([("first", named[0][1]), ("latest", point.config.out)], "valid")
+            experiment_of([("first", named[0][1]), ("latest", point.config.out)], "valid")
     if not ranks.leave():
         return None
     durable.write_file(picture, as_svg(heat_map(sweep.points, bleus)))
     log.info("Drew %s", picture)
-    return Comparison.of(contest_of(named, "valid"))
+    return Comparison.of(experiment_of(named, "valid"))

@@ -30,13 +30,14 @@ class History:
 
     def ranked(self, stop_on: str) -> list[dict[str, Any]]:
         """Best first. Loss breaks ties, such as the BLEU of 0 that every run starts with."""
-        return sorted(self.validations, key=lambda row: rank(row, stop_on))
+        return sorted(self.validations, key=lambda row: sort_key(row, stop_on))
 
     def since_best(self, stop_on: str) -> int:
         return len(self.validations) - 1 - self.validations.index(self.ranked(stop_on)[0]) if self.validations else 0
 
 
-def rank(scores: Mapping[str, Any], stop_on: str) -> tuple[float, float]:
+def sort_key(scores: Mapping[str, Any], stop_on: str) -> tuple[float, float]:
+    """Better scores sort first."""
     return -scores["bleu"] if stop_on == "bleu" else 0, scores["loss"]
 
 

@@ -14,7 +14,7 @@ from trainer.config.schema import Training
 from trainer.data.batch import micro_batches
 from trainer.models.transformer import Transformer
 from trainer.runs.run_folder import CannotContinueError
-from trainer.training.checkpoints import Checkpoints, History, rank, save_tensors
+from trainer.training.checkpoints import Checkpoints, History, sort_key, save_tensors
 from trainer.training.monitor import Monitor, describe_scores
 from trainer.training.signals import deferred_signals
 from trainer.training.stream import Mixture
@@ -145,7 +145,7 @@ class Loop:
         return {*self._best_updates(history), *self._best_updates(self._scheduled(history))}
 
     def _scheduled(self, history: History) -> History:
-        """Without the validation that only ended a budget, which a run that is given a larger one never had."""
+        """Drops the extra validation at a run's end, so that an extended run matches an uninterrupted one."""
         return History(
             history.update, [row for row in history.validations if row["update"] % self._validate_every == 0]
         )
@@ -161,7 +161,7 @@ class Loop:
         if self._training.average_checkpoints and len(kept) > 1:
             self._updater.averaged.load_state_dict(self._checkpoints.average(kept))
             averaged = self._validator(self._updater)
-            if rank(averaged, stop_on) <= rank(best, stop_on):
+            if sort_key(averaged, stop_on) <= sort_key(best, stop_on):
                 scores, chosen = averaged, kept
         model.load_state_dict(self._checkpoints.average(chosen))
         ranks.by_leader(lambda: save_tensors(self._folder / WEIGHTS, model.state_dict()))

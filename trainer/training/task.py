@@ -12,7 +12,7 @@ from cache_tools.cache import tail
 from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Skipped
 from cache_tools.errors import UserError
-from cache_tools.storage.prefetch import ahead
+from cache_tools.storage.prefetch import prefetch
 from cache_tools.storage.spool import Spool
 from trainer.data.encoded import NO_TEACHER, Encoded
 from trainer.data.sources import Source, SourceBlock
@@ -31,7 +31,7 @@ class Task:
         self._spool = Spool(scratch)
         self._cache_blocks: list[int] = []
         counts, skipped = [], Skipped()
-        for block, teacher_ids in ahead(self._with_teacher_ids, source.training_blocks(), self._at_once):
+        for block, teacher_ids in prefetch(self._with_teacher_ids, source.training_blocks(), self._at_once):
             sources, targets = family.encode(block.pairs, source.direction)
             fits = [max(len(one), len(other)) <= max_tokens for one, other in zip(sources, targets, strict=True)]
             kept = [at for at, fit in enumerate(fits) if fit]
@@ -68,16 +68,16 @@ class Task:
         arrays = {name: array for name, array in vars(encoded).items() if array is not None}
         distilled = 0
         if self.teacher:
-            rows, modes = [], []
+            rows, alignment_kinds = [], []
             for at, target in zip(kept, targets, strict=True):
                 own_rows = block.teacher_rows[at]
-                positions, own_modes = self.teacher.align(
+                positions, own_kinds = self.teacher.align(
                     block.pairs[at].target, teacher_ids[own_rows].tolist(), target
                 )
                 rows.append(own_rows[positions])
-                modes += own_modes
-            arrays |= {"rows": np.concatenate(rows).astype(np.int32), "modes": np.array(modes, np.int8)}
-            distilled = len(modes) - modes.count(NO_TEACHER)
+                alignment_kinds += own_kinds
+            arrays |= {"rows": np.concatenate(rows).astype(np.int32), "alignment_kinds": np.array(alignment_kinds, np.int8)}
+            distilled = len(alignment_kinds) - alignment_kinds.count(NO_TEACHER)
         self._spool.append(safetensors.numpy.save(arrays))
         self._cache_blocks.append(block.number)
         return len(encoded), len(encoded.target_ids), len(encoded.source_ids), distilled
@@ -100,7 +100,7 @@ class Task:
 
     def load(self, blocks: Sequence[int]) -> Encoded | None:
         """With the teacher's rows, which are nearly all of a cache's bytes."""
-        return Encoded.concatenate(list(ahead(self._load_block, blocks, self._at_once))) if blocks else None
+        return Encoded.concatenate(list(prefetch(self._load_block, blocks, self._at_once))) if blocks else None
 
     def _load_block(self, block: int) -> Encoded:
         arrays = safetensors.numpy.load(self._spool[block])

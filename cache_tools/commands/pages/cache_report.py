@@ -11,7 +11,7 @@ from cache_tools.cache.likelihood import PairLosses, highest, length_groups
 from cache_tools.cache.reader import Cache
 from cache_tools.commands.pages.page import new_chart, write_page
 from cache_tools.corpus.reader import seeded_sample
-from cache_tools.storage.prefetch import ahead
+from cache_tools.storage.prefetch import prefetch
 
 _MASS_BLOCKS = 256  # about a million positions
 _LENGTH_GROUPS = 12
@@ -62,7 +62,7 @@ def _top_k_figures(cache: Cache) -> tuple[list[float], float]:
 
     blocks = seeded_sample(cache.plan.blocks, _MASS_BLOCKS)
     means = (
-        np.sum(list(ahead(sums, blocks, cache.ledger.root.at_once)), axis=0) / cache.plan.block_positions[blocks].sum()
+        np.sum(list(prefetch(sums, blocks, cache.ledger.root.at_once)), axis=0) / cache.plan.block_positions[blocks].sum()
     )
     return means[:-1].tolist(), float(means[-1])
 

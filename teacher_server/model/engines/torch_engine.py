@@ -20,7 +20,7 @@ from teacher_server.model.engines.packability import packed_or_reason
 from teacher_server.model.engines.packed import PackedDecoder
 from teacher_server.model.engines.plain import plain_generate, plain_hidden_states
 from teacher_server.model.engines.precision import teacher_dtype
-from teacher_server.model.engines.speeding import NewLinear, freeze_linear_layers, keep_residual_in_float32
+from teacher_server.model.engines.frozen_layers import NewLinear, freeze_linear_layers, keep_residual_in_float32
 from teacher_server.model.head import Head
 from teacher_server.model.lanes import divide, in_lanes, lane_count
 from teacher_server.model.options import EngineOptions
