@@ -12,7 +12,19 @@ from benchmarks.table import HEADER
 from cache_tools.commands import console
 from cache_tools.errors import UserError
 
-PARTS = ("start_up", "precompute", "paper", "training", "loss_memory", "reading", "translate", "mbart_step", "service", "release", "tricks")
+PARTS = (
+    "start_up",
+    "precompute",
+    "paper",
+    "training",
+    "loss_memory",
+    "reading",
+    "translate",
+    "mbart_step",
+    "service",
+    "release",
+    "tricks",
+)
 app = console.new_app("")
 
 

@@ -14,7 +14,9 @@ from cache_tools import open_cache
 from cache_tools.corpus.pairs import Corpus, Pair
 from cache_tools.corpus.reader import read_sentences
 from teacher_server.caching.precompute import Precompute
-from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.caching.request import CacheRequest
+from teacher_server.model.opening import open_teacher
+from teacher_server.model.options import TeacherRequest
 from trainer.config.schema import RunConfig
 from trainer.data.encoded import NO_TEACHER
 from trainer.data.sources import Direction, Source
@@ -29,7 +31,7 @@ def main(teacher: str, mbart: str, files: list[Path]) -> None:
     )
     family = Mbart(RunConfig(out="unused", model=mbart), [Source("", direction, corpus, "")], ())
     with tempfile.TemporaryDirectory() as scratch:
-        with open_teacher(teacher, None, EngineOptions()) as model:  # a one-pair cache carries the tokenizer
+        with open_teacher(TeacherRequest(teacher)) as model:  # a one-pair cache carries the tokenizer
             list(Precompute(model, Corpus([corpus[0]], ""), CacheRequest(*direction, tail_rank=0), Path(scratch)).run())
         cache = open_cache(scratch)
         mapping = family.teacher_map(cache, direction)

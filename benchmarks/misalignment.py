@@ -14,7 +14,9 @@ from cache_tools.commands.pages.cache_report import CacheReport
 from cache_tools.corpus.pairs import Corpus
 from cache_tools.corpus.reader import read_corpus
 from teacher_server.caching.precompute import Precompute
-from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.caching.request import CacheRequest
+from teacher_server.model.opening import open_teacher
+from teacher_server.model.options import TeacherRequest
 
 
 def main(
@@ -29,7 +31,7 @@ def main(
     targets = [pairs[at].target for at in shuffled]
     for at, target in zip(shuffled, targets[1:] + targets[:1], strict=True):
         pairs[at] = pairs[at]._replace(target=target)
-    with tempfile.TemporaryDirectory() as folder, open_teacher(teacher, None, EngineOptions()) as model:
+    with tempfile.TemporaryDirectory() as folder, open_teacher(TeacherRequest(teacher)) as model:
         request = CacheRequest(source_lang, target_lang, tail_rank=0)
         list(Precompute(model, Corpus(pairs, "shuffled"), request, folder).run())
         worst = CacheReport.of(open_cache(folder), len(pairs) // 10).least_likely

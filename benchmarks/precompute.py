@@ -14,12 +14,14 @@ from benchmarks.shapes import needed_operations
 from benchmarks.table import Row, rates, times
 from cache_tools.compute.device import choose_device, choose_dtype
 from teacher_server.caching.precompute import Precompute
+from teacher_server.caching.request import CacheRequest
 from teacher_server.caching.shard_maker import ShardMaker
 from teacher_server.caching.workers import ThisProcess
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.int8 import has_int8
 from teacher_server.model.engines.interface import Example
-from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.model.opening import open_teacher
+from teacher_server.model.options import EngineOptions, TeacherRequest
 from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.prompting.templates import Template
 
@@ -69,7 +71,7 @@ class _TimesTheFit(ThisProcess):
 def timed(teacher: str, text: Text, pairs: int, scratch: Path, prompt="concise", shots=0, dtype="auto") -> Timed:
     """What `precompute-logits` does once it has loaded the model."""
     out, corpus, device = Path(tempfile.mkdtemp(dir=scratch)), text.sample(pairs), choose_device()
-    with open_teacher(teacher, None, EngineOptions(dtype=dtype)) as model:
+    with open_teacher(TeacherRequest(teacher, None, EngineOptions(dtype=dtype))) as model:
         model.load()
         model.identity  # noqa: B018 (digesting a folder's weights is part of loading them)
         start = time.perf_counter()

@@ -7,6 +7,8 @@ The rates leave out starting the processes and loading the model, which the tota
 
 import os
 
+from teacher_server.model.options import TeacherRequest
+
 os.environ |= {"OMP_NUM_THREADS": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
 
 import subprocess
@@ -22,14 +24,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from cache_tools.corpus.reader import read_corpus
 from teacher_server.caching.cluster import open_cluster
 from teacher_server.caching.precompute import Precompute
-from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.caching.request import CacheRequest
+from teacher_server.model.opening import open_teacher
+from teacher_server.model.options import EngineOptions
 
 BIN = Path(sys.executable).parent
 
 
 def precompute(corpus, teacher: str, out: Path, workers: int) -> tuple[float, float]:
     start = time.perf_counter()
-    with open_teacher(teacher, None, EngineOptions(device="cpu")) as model:
+    with open_teacher(TeacherRequest(teacher, None, EngineOptions(device="cpu"))) as model:
         job = Precompute(model, corpus, CacheRequest("de", "en"), out)
         with (
             open_cluster("local", job.maker, EngineOptions(device="cpu"), workers)

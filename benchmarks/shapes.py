@@ -74,7 +74,9 @@ def fixed_update(device, scratch, shape, batch_tokens, distil, **settings):
         write_synthetic_cache(scratch, lambda line: Pair(line, "1", "1"), np.array([2]), LLAMA_TOKENS)
         teacher = SameTokens(open_cache(scratch), range(shape.target_tokens), 0)
         pairs = replace(
-            pairs, alignment_kinds=np.zeros(tokens, np.int8), teacher=random_positions(chance, tokens, LLAMA_TOKENS, 128)
+            pairs,
+            alignment_kinds=np.zeros(tokens, np.int8),
+            teacher=random_positions(chance, tokens, LLAMA_TOKENS, 128),
         )
     updater = Updater(random_model(shape), Training(label_smoothing=0, **settings), device)
 

@@ -8,7 +8,7 @@ from cache_tools.cache.manifest import Manifest, Settings
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.tail import Positions
 from cache_tools.corpus.pairs import Corpus, Pair
-from cache_tools.storage.folder import open_folder
+from cache_tools.storage.locations import open_folder
 
 TOP_K = 32
 

@@ -19,7 +19,9 @@ from cache_tools.cache.records import Ledger
 from cache_tools.corpus.pairs import Pair
 from cache_tools.corpus.reader import read_corpus
 from teacher_server.caching.precompute import Precompute
-from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.caching.request import CacheRequest
+from teacher_server.model.opening import open_teacher
+from teacher_server.model.options import TeacherRequest
 from tests.support import SAMPLE, SAMPLE_PAIRS, precompute, run, shell, train, tree, write_tsv
 from tests.teachers import small_teacher
 
@@ -140,11 +142,11 @@ def test_an_unfinished_cache_is_not_taken_for_whole(own_cache):
 
 def test_a_stop_before_the_basis_keeps_the_teachers_work(teacher, cache, tmp_path):
     corpus, request = read_corpus([str(SAMPLE)], "de", "en", limit=60), CacheRequest("de", "en", tail_rank=16)
-    with open_teacher(str(teacher), None, EngineOptions()) as model:
+    with open_teacher(TeacherRequest(str(teacher))) as model:
         next(step for step in Precompute(model, corpus, request, tmp_path).run() if step.positions_done > 500)
     first, _ = tmp_path.glob("setup/drafts-*/*")
     first.write_bytes(first.read_bytes()[:-1] + b"x")
-    with open_teacher(str(teacher), None, EngineOptions()) as model:
+    with open_teacher(TeacherRequest(str(teacher))) as model:
         steps = list(Precompute(model, corpus, request, tmp_path).run())
     assert 200 < steps[0].positions_done < 300 and tree(tmp_path) == tree(cache)
 

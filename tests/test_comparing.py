@@ -84,7 +84,7 @@ def test_comparing_groups_seeds_and_tells_a_real_difference(swept, tmp_path):
 def test_names_and_sentences_stay_text(swept, tmp_path):
     one = next(swept.glob("*seed=1"))
     named = (f"a|b_50%<i>$\\x$={one}",)
-    assert r"| a\|b\_50%\<i\>\$\\x\$ | 1 |" in run("nmt", "compare", *named, "--format", "markdown")
+    assert r"| a\|b\_50%\<i\>\$\\x\$ | 1 |" in " ".join(run("nmt", "compare", *named, "--format", "markdown").split())
     assert r"a\textbar{}b\_50\%\textless{}i" in run("nmt", "compare", *named, "--format", "latex")
     run("nmt", "compare", *named, swept, "--html", tmp_path / "page.html")
     page = lxml.html.parse(tmp_path / "page.html")

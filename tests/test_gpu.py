@@ -71,7 +71,7 @@ def test_an_update_learns_and_never_waits_for_the_gpu(tmp_path, shape, distil):
 def test_mbart_large_at_its_default_micro_batch_fits_24_gb(tmp_path):
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    update, _ = fixed_update(CUDA, tmp_path, MBART_LARGE, mbart_defaults("unused")["micro_batch_tokens"], False)
+    update, _ = fixed_update(CUDA, tmp_path, MBART_LARGE, mbart_defaults("paper")["micro_batch_tokens"], False)
     assert all(update(number).isfinite().all() for number in range(3))
     assert torch.cuda.max_memory_reserved() < 23 << 30
 

@@ -17,7 +17,7 @@ import torch
 from cache_tools import UserError, open_cache
 from cache_tools.corpus.reader import read_corpus
 from cache_tools.errors import describe_error
-from cache_tools.storage.folder import open_folder
+from cache_tools.storage.locations import open_folder
 from tests.serving import wait_for
 from tests.support import SAMPLE, precompute, run, train, tree
 from trainer.training.checkpoints import save_tensors

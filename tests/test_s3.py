@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cache_tools import UserError
-from cache_tools.storage.folder import open_folder
+from cache_tools.storage.locations import open_folder
 from tests.s3 import S3_SECRET, S3Server
 from tests.serving import wait_for
 from tests.support import lacking, precompute, run, shell, train, tree

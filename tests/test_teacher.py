@@ -13,9 +13,11 @@ from cache_tools import UserError, open_cache
 from cache_tools.corpus.pairs import Pair
 from cache_tools.corpus.reader import read_corpus
 from teacher_server.caching.precompute import Precompute
+from teacher_server.caching.request import CacheRequest
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.head import Head
-from teacher_server.model.options import CacheRequest, EngineOptions, open_teacher
+from teacher_server.model.opening import open_teacher
+from teacher_server.model.options import TeacherRequest
 from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.prompting.templates import Template
 from tests.support import DE_EN, SAMPLE, SAMPLE_PAIRS, precompute, run, shell, write_tsv
@@ -164,7 +166,7 @@ def test_the_audit_refuses_another_teacher(teacher, cache, tmp_path):
 def test_the_audit_fails_a_cache_of_other_weights(teacher, tmp_path):
     """The service of 0.1.0 could cache changed weights under the earlier revision."""
     other = small_teacher(tmp_path / "other", seed=1)
-    with open_teacher(str(other), None, EngineOptions()) as model:
+    with open_teacher(TeacherRequest(str(other))) as model:
         model.checkpoint.base.revision = Checkpoint(str(teacher)).revision
         list(
             Precompute(
@@ -176,7 +178,7 @@ def test_the_audit_fails_a_cache_of_other_weights(teacher, tmp_path):
 
 
 def test_logits_exist_only_for_a_few_target_rows_at_a_time(teacher):
-    with open_teacher(str(teacher), None, EngineOptions()) as model:
+    with open_teacher(TeacherRequest(str(teacher))) as model:
         prompter = Prompter(model.checkpoint, Prompt(Template.parse("paper"), ("de", "en")))
         examples = prompter.examples([Pair(1, "Ein sehr langer Satz. " * 20, "Short.")])
         assert len(model.all_hidden_states(examples, prompter.prefix)) == len(examples[0].target)
@@ -189,7 +191,7 @@ def test_a_batch_that_runs_out_of_memory_is_split(teacher):
         torch.empty(1 << 50 if len(items) > 2 or 99 in items else 1)  # a real allocation, which really fails
         return list(items)
 
-    with open_teacher(str(teacher), None, EngineOptions()) as model:
+    with open_teacher(TeacherRequest(str(teacher))) as model:
         assert model.run_splitting(work, [1, 2, 3, 4, 5]) == [[1, 2], [3], [4, 5]]
         with pytest.raises(UserError, match="out of memory"):
             model.run_splitting(work, [1, 99])

@@ -8,7 +8,8 @@ import pytest
 
 from cache_tools import open_cache
 from teacher_server.model.engines.interface import Request, Sampling
-from teacher_server.model.options import EngineOptions, open_teacher
+from teacher_server.model.opening import open_teacher
+from teacher_server.model.options import EngineOptions, TeacherRequest
 from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.prompting.templates import Template
 from tests.support import DE_EN, SAMPLE_PAIRS, precompute, shell, write_tsv
@@ -51,7 +52,7 @@ def test_scoring_and_translating_take_turns_with_one_copy_of_the_model(tmp_path)
 
     folder, results, alive = small_teacher(tmp_path / "untied", hidden_size=256), {}, []
     for engine in ("torch", "vllm"):
-        with open_teacher(str(folder), None, EngineOptions(engine)) as teacher:
+        with open_teacher(TeacherRequest(str(folder), None, EngineOptions(engine))) as teacher:
             prompter = Prompter(teacher.checkpoint, Prompt(Template.parse("concise"), ("de", "en")))
             examples = prompter.examples([Pair(1, *LONG)])
             teacher.all_hidden_states(examples, prompter.prefix)

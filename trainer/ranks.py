@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from cache_tools.commands.console import log
 from cache_tools.compute.device import choose_device
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 
 T = TypeVar("T")
 _LONGEST_WAIT = timedelta(hours=6)  # for a leader that is building a vocabulary. A rank that dies is noticed at once

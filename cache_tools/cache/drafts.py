@@ -1,13 +1,11 @@
 """Work that an unfinished cache keeps, so that a kill does not cost it: the hidden states of the basis's sample."""
 
-import json
 from contextlib import suppress
-from dataclasses import asdict
 
 import numpy as np
 
 from cache_tools.arrays import Array
-from cache_tools.cache.manifest import FORMAT_VERSION, Settings
+from cache_tools.cache.manifest import Settings
 from cache_tools.cache.records import SETUP, checksum
 from cache_tools.storage.folder import Folder
 
@@ -17,9 +15,7 @@ class Drafts:
 
     def __init__(self, root: Folder, settings: Settings, width: int) -> None:
         self._root, self._width = root, width
-        self._folder = (
-            f"{SETUP}/drafts-{FORMAT_VERSION}-{checksum(json.dumps(asdict(settings) | {'teacher': None}).encode())}"
-        )
+        self._folder = f"{SETUP}/drafts-{settings.digest}"
 
     def write(self, pairs: list[int], states: Array) -> None:
         data = states.astype("<f4").tobytes()

@@ -1,7 +1,10 @@
 """What a cache says about itself."""
 
+import json
 from dataclasses import asdict, dataclass
 from typing import Any, Self
+
+import xxhash
 
 FORMAT_VERSION = 2
 _NEW_IN_FORMAT_2 = ("language_names", "synthetic_pairs", "logit_cap")
@@ -22,6 +25,11 @@ class Settings:
     tail_rank: int
     corpus: str
     int8: bool = False  # whether the teacher ran with rounded weights
+
+    @property
+    def digest(self) -> str:
+        """Names the work. The same weights under another name give the same digest."""
+        return xxhash.xxh3_128_hexdigest(json.dumps(asdict(self) | {"teacher": None}).encode())
 
 
 @dataclass(frozen=True)

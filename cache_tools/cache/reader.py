@@ -16,7 +16,7 @@ from cache_tools.cache.tail import Positions, TailBasis
 from cache_tools.cache.verify import require_complete
 from cache_tools.corpus.pairs import ORIGINS, Origin, Pair
 from cache_tools.errors import UserError
-from cache_tools.storage.folder import Location
+from cache_tools.storage.locations import Location
 from cache_tools.storage.prefetch import prefetch
 from cache_tools.text.tokens import TextTokenizer
 

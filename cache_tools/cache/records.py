@@ -12,7 +12,8 @@ import xxhash
 
 from cache_tools.cache.manifest import FORMAT_VERSION, Manifest
 from cache_tools.errors import DamagedFileError, UserError
-from cache_tools.storage.folder import Folder, Location, open_folder
+from cache_tools.storage.folder import Folder
+from cache_tools.storage.locations import Location, open_folder
 
 METADATA = "zarr.json"
 SETUP, SHARDS, RECORDS = "setup", "shards", "records"

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
-from cache_tools.cache.records import Ledger, record_name, group_markers
+from cache_tools.cache.records import Ledger, group_markers, record_name
 from cache_tools.errors import DamagedFileError, UserError
 from cache_tools.storage.prefetch import prefetch
 

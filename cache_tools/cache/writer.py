@@ -20,9 +20,9 @@ from cache_tools.cache.plan import Plan
 from cache_tools.cache.records import METADATA, RECORDS, SETUP, SHARDS, Ledger, checksum, record_name, seal
 from cache_tools.cache.tail import Positions, concatenate
 from cache_tools.cache.verify import damage_by_shard
-from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import ORIGINS, Pair
 from cache_tools.errors import DamagedFileError, UserError, refuse_changes
+from cache_tools.reporting import log
 from cache_tools.storage.folder import Folder
 from cache_tools.storage.prefetch import prefetch
 from cache_tools.text.languages import macrolanguage

@@ -12,8 +12,9 @@ from cache_tools import open_cache
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import require_whole, summarise
 from cache_tools.commands import console
-from cache_tools.commands.console import format_bytes, printable
+from cache_tools.commands.flag_groups import with_flag_groups
 from cache_tools.errors import UserError
+from cache_tools.reporting import format_bytes, printable
 
 app = console.new_app("Inspect and check logit caches and corpora.")
 
@@ -86,17 +87,12 @@ def report(
 
 
 @app.command()
-def corpus(
-    files: console.CorpusArgument,
-    source_lang: console.SourceLangOption,
-    target_lang: console.TargetLangOption,
-    columns: console.ColumnsOption = None,
-    as_json: console.JsonOption = False,
-) -> None:
+@with_flag_groups
+def corpus(request: console.CorpusFlags, as_json: console.JsonOption = False) -> None:
     """Summarise a corpus, or with --json print its pairs exactly as they are read."""
     from cache_tools.corpus.reader import read_corpus
 
-    pairs = read_corpus(files, source_lang, target_lang, columns)
+    pairs = read_corpus(request.files, *request.languages, request.columns)
     if as_json:
         pairs.skipped.warn(pairs.name)
         # Escaped, so that tools which end a line at U+2028 or U+0085 still see one pair a line.

@@ -2,18 +2,18 @@
 
 import atexit
 import gc
-import io
 import logging
 import os
 import sys
-from typing import Annotated, Any, NoReturn
+from typing import Annotated
 
 import typer
-from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
+from cache_tools.commands.flag_groups import FlagGroup
+from cache_tools.corpus.request import CorpusRequest
 from cache_tools.errors import UserError, describe_error
-
-log = logging.getLogger("stillhouse")
+from cache_tools.reporting import log
 
 CorpusArgument = Annotated[
     list[str], typer.Argument(help="Two line-aligned files (source, then target), or one file with both sides.")
@@ -29,16 +29,13 @@ SampleOption = Annotated[int | None, typer.Option(min=1, help="Use a seeded rand
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-class _AboveProgressBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+def read_corpus_flags(
+    corpus: CorpusArgument, source_lang: SourceLangOption, target_lang: TargetLangOption, columns: ColumnsOption = None
+) -> CorpusRequest:
+    return CorpusRequest(corpus, source_lang, target_lang, columns)
 
 
-class _LogLines(io.StringIO):
-    """Where stderr is a log, a bar becomes a line now and then."""
-
-    def write(self, text: str) -> int:
-        return sys.stderr.write(f"{text.strip()}\n") if text.strip() else 0
+CorpusFlags = Annotated[CorpusRequest, FlagGroup(read_corpus_flags)]
 
 
 def new_app(description: str) -> typer.Typer:
@@ -58,28 +55,13 @@ def run_app(app: typer.Typer) -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    log.addHandler(_AboveProgressBars())
     log.setLevel(logging.INFO)
     log.propagate = False
     # Importing torch and transformers makes a million objects that live to the end, and collecting would rewalk them.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
-        app()
+        with logging_redirect_tqdm([log]):  # so that a line of the log appears above the bars
+            app()
     except (UserError, OSError) as error:
         sys.exit(f"error: {describe_error(error)}")
-
-
-def progress_bar(**options: Any) -> "tqdm[NoReturn]":
-    if sys.stderr.isatty():
-        return tqdm(mininterval=0.2, dynamic_ncols=True, **options)
-    return tqdm(file=_LogLines(), mininterval=30, maxinterval=60, ascii=True, **options)
-
-
-def format_bytes(count: float) -> str:
-    return tqdm.format_sizeof(count, "B")
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would obey, or would not show."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

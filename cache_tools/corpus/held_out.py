@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import xxhash
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 
 _DRAWN_MOST, _DRAWN_ONE_IN = 1000, 20
 _LAST_MOST, _LAST_ONE_IN = 2000, 10

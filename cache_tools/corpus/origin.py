@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Origin
+from cache_tools.reporting import log
 
 
 def record_beside(text: Path) -> Path:

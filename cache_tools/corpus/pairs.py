@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 
 import xxhash
 
-from cache_tools.commands.console import log
+from cache_tools.reporting import log
 from cache_tools.storage.spool import Spool
 
 T = TypeVar("T")

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, dropwhile, islice
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.columns import HOW_TO_CHOOSE, AmbiguousColumnsError, ColumnRequest, Layout
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.headings import language_code_columns, names_languages
 from cache_tools.corpus.pairs import Pair, Skip
+from cache_tools.reporting import log
 from cache_tools.text.languages import is_language
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells

@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 import xxhash
 
-from cache_tools.commands.console import printable
 from cache_tools.corpus.pairs import Corpus
+from cache_tools.reporting import printable
 
 
 def describe_corpus(corpus: Corpus) -> Iterator[str]:

@@ -97,17 +97,3 @@ class LocalFolder(Folder):
 
     def holds_files(self) -> bool:
         return durable.holds_files(self._root)
-
-
-Location = str | os.PathLike[str] | Folder
-
-
-def open_folder(location: Location, copy_bytes: int = 0) -> Folder:
-    """`copy_bytes` is for readers: so much of what they read from a URL is kept in a temporary file."""
-    if isinstance(location, Folder):
-        return location
-    if isinstance(location, str) and "://" in location:
-        from cache_tools.storage.remote import RemoteFolder  # fsspec is slow to import
-
-        return RemoteFolder(location, copy_bytes)
-    return LocalFolder(Path(location))

@@ -2,7 +2,6 @@
 
 import re
 import threading
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,14 +9,13 @@ from typing import TypeVar
 
 from fsspec import url_to_fs
 
-from cache_tools.commands.console import log
 from cache_tools.errors import UserError
 from cache_tools.storage.folder import Folder
+from cache_tools.storage.outages import OUTAGE_SECONDS, cause_of, retry_in_outage
 from cache_tools.storage.spool import Spool
 from cache_tools.storage.urls import has_secret
 
 T = TypeVar("T")
-_OUTAGE_SECONDS = 900
 _READ_EACH_EPOCH = re.compile(r"/(top_|tail_|gold_|target_ids)")  # the sentences are read only at the start
 
 
@@ -122,22 +120,19 @@ class RemoteFolder(Folder):
 
     def _ask(self, request: Callable[[], T]) -> T:
         """Every request is safe to repeat. A store that has never answered is more likely misnamed than down."""
-        deadline = None
-        while True:
-            try:
-                answer = request()
-            except FileNotFoundError:
-                self._has_answered = True
-                raise
-            except Exception as error:  # each of fsspec's backends has errors of its own
-                cause = str(error).rstrip(".") or type(error).__name__
-                is_outage = self._has_answered and not isinstance(error, PermissionError)
-                if not is_outage or (deadline and time.monotonic() > deadline):
-                    raise UserError(f"{self} cannot be reached: {cause}. Check its address and credentials.") from None
-                if deadline is None:
-                    deadline = time.monotonic() + _OUTAGE_SECONDS
-                    log.warning("%s does not answer (%s). Trying for %d seconds.", self, cause, _OUTAGE_SECONDS)
-                time.sleep(1)
-            else:
-                self._has_answered = True
-                return answer
+
+        def is_outage(error: BaseException) -> bool:
+            is_an_answer = isinstance(error, FileNotFoundError | PermissionError)
+            return self._has_answered and isinstance(error, Exception) and not is_an_answer
+
+        try:
+            answer = retry_in_outage(request, is_outage, str(self), OUTAGE_SECONDS)
+        except FileNotFoundError:
+            self._has_answered = True
+            raise
+        except Exception as error:  # each of fsspec's backends has errors of its own
+            raise UserError(
+                f"{self} cannot be reached: {cause_of(error)}. Check its address and credentials."
+            ) from None
+        self._has_answered = True
+        return answer

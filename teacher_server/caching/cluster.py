@@ -13,8 +13,8 @@ import torch
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 
 from cache_tools.cache.manifest import Settings
-from cache_tools.commands.console import log
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from teacher_server.caching.shard_maker import ShardMaker, Steps
 from teacher_server.caching.workers import WorkItem
 from teacher_server.model.checkpoint import Checkpoint

@@ -16,18 +16,18 @@ from cache_tools.cache.manifest import Manifest
 from cache_tools.cache.plan import Plan
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import shard_sizes
-from cache_tools.commands.console import log
 from cache_tools.corpus.held_out import HeldOutSentences
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped, batched
 from cache_tools.corpus.reader import seeded_sample
 from cache_tools.errors import UserError, refuse_changes
-from cache_tools.storage.folder import Location, open_folder
+from cache_tools.reporting import log
+from cache_tools.storage.locations import Location, open_folder
 from teacher_server.caching.basis import TAIL_ARRAYS
 from teacher_server.caching.progress import Progress
+from teacher_server.caching.request import CacheRequest, cache_settings
 from teacher_server.caching.shard_maker import BlockWork, ShardMaker
-from teacher_server.caching.workers import WorkItem, ThisProcess, Workers
+from teacher_server.caching.workers import ThisProcess, Workers, WorkItem
 from teacher_server.model.head import LogitTransform
-from teacher_server.model.options import CacheRequest, cache_settings
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompt
 from teacher_server.prompting.shots import choose_shots

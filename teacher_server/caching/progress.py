@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
-from cache_tools.commands.console import format_bytes, progress_bar
+from cache_tools.reporting import format_bytes, progress_bar
 
 
 @dataclass(frozen=True)

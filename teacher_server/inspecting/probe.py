@@ -17,9 +17,9 @@ from cache_tools.errors import UserError
 from cache_tools.text.endings import fold_table, spared_positions
 from teacher_server.caching.basis import fit_tail
 from teacher_server.caching.compression import TailCoder, compress
+from teacher_server.caching.request import CacheRequest, cache_settings
 from teacher_server.inspecting.probe_report import PromptReport
 from teacher_server.model.engines.interface import Engine, Example
-from teacher_server.model.options import CacheRequest, cache_settings
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.prompting.shots import choose_shots

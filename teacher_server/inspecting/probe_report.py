@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from cache_tools.commands.console import format_bytes
+from tabulate import tabulate
+
+from cache_tools.reporting import format_bytes
 from cache_tools.text.languages import base_code, english_name
 
 # Rules of thumb. Chinese and Japanese score lower in chrF at the same quality.
@@ -51,4 +53,4 @@ def describe(reports: Sequence[PromptReport], top_k: int) -> str:
         quality = (f"{report.bits_per_byte:.3f}", f"{report.gold_in_top_k:.1%}", chrf, f"{report.tokens_per_word:.2f}")
         duration = timedelta(seconds=round(report.projected_seconds))
         rows.append((report.prompt, *quality, str(duration), format_bytes(report.projected_bytes)))
-    return "\n".join(f"{row[0]:<12}" + "".join(f"{cell:>16}" for cell in row[1:]) for row in rows)
+    return tabulate(rows, "firstrow", "plain", colalign=["left", *["right"] * 6], disable_numparse=True)

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from cache_tools.arrays import runs_within
-from cache_tools.commands.console import log
 from cache_tools.compute.device import release_freed_memory, reuse_freed_memory
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from teacher_server.model.cancellation import stop_if_abandoned
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.interface import Engine, Example

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from cache_tools.errors import UserError
 
 MAX_TEMPLATE_CHARACTERS = 8192
+MAX_SHOTS = 32
 _REPLY_DIVIDER = "\n---\n"
 _DIVIDER_AS_TYPED = re.compile(r"\n[ \t]*---[ \t]*\n")
 _SLOT = re.compile(r"\{(\w+)\}")
@@ -61,3 +63,14 @@ class Template:
 
 def fill(text: str, values: Mapping[str, str]) -> str:
     return _SLOT.sub(lambda slot: values[slot[1]], text)
+
+
+def read_prompt(prompt: str) -> str:
+    """A built-in prompt's name as it is, or a template file's text."""
+    if prompt in BUILT_IN:
+        return prompt
+    try:
+        text = Path(prompt).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise UserError(f"--prompt {prompt} is not {', '.join(BUILT_IN)} or a UTF-8 file: {error}") from None
+    return Template.parse(text).text

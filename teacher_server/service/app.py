@@ -10,8 +10,8 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
-from cache_tools.commands.console import printable
 from cache_tools.errors import UserError
+from cache_tools.reporting import printable
 from teacher_server.model.cancellation import AbandonedError
 from teacher_server.model.teacher import Teacher
 from teacher_server.service import routes

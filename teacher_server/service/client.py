@@ -12,17 +12,19 @@ import httpx
 from cache_tools.cache import writer
 from cache_tools.cache.manifest import FORMAT_VERSION, Manifest
 from cache_tools.cache.records import METADATA, Attempt, Ledger, checksum, parse_record, record_name
-from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Corpus, batched
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from cache_tools.storage.folder import Folder
+from cache_tools.storage.outages import OUTAGE_SECONDS, cause_of, retry_in_outage
 from teacher_server.caching.progress import Progress
-from teacher_server.model.options import CacheRequest, TeacherIdentity, cache_settings
+from teacher_server.caching.request import CacheRequest, cache_settings
+from teacher_server.model.options import TeacherIdentity, TeacherRequest
 from teacher_server.service.access import TOKEN_VARIABLE
 from teacher_server.service.schemas import Job
 from teacher_server.service.store import corpus_lines
 
-_FIRST_CONTACT_SECONDS, _OUTAGE_SECONDS = 10, 900
+_FIRST_CONTACT_SECONDS = 10
 _POLL_SECONDS = 0.25
 
 
@@ -39,22 +41,22 @@ class Service:
 
     def call(self, method: str, path: str, body: Callable[[], Iterator[bytes]] | None = None, **options: Any) -> bytes:
         """Every endpoint is safe to repeat, so an outage is ridden out by asking again."""
-        deadline = None
-        while True:
-            try:
-                response = self._http.request(method, f"/v1/{path}", content=body() if body else None, **options)
-                if response.status_code not in (502, 503, 504):
-                    break
-                cause = response.reason_phrase
-            except httpx.TransportError as error:
-                cause = str(error) or type(error).__name__
-            if deadline is None:
-                deadline = time.monotonic() + self._patience
-                log.warning("%s does not answer (%s). Trying for %d seconds.", self.name, cause, self._patience)
-            if time.monotonic() > deadline:
-                raise UserError(f"{self.name} does not answer ({cause}). Run the same command again once it is up.")
-            time.sleep(0.5)
-        self._patience = _OUTAGE_SECONDS
+
+        def ask() -> httpx.Response:
+            response = self._http.request(method, f"/v1/{path}", content=body() if body else None, **options)
+            if response.status_code in (502, 503, 504):  # from a proxy whose service is down
+                raise httpx.TransportError(response.reason_phrase)
+            return response
+
+        try:
+            response = retry_in_outage(
+                ask, lambda error: isinstance(error, httpx.TransportError), self.name, self._patience
+            )
+        except httpx.TransportError as error:
+            raise UserError(
+                f"{self.name} does not answer ({cause_of(error)}). Run the same command again once it is up."
+            ) from None
+        self._patience = OUTAGE_SECONDS
         if not response.is_success:
             is_ours = response.headers.get("content-type") == "application/json"
             detail = response.json().get("detail") if is_ours else "Is it a teacher service?"
@@ -62,13 +64,18 @@ class Service:
             raise UserError(f"{self.name} answered {response.status_code}: {detail}{hint}")
         return response.content
 
+    def unload(self) -> None:
+        """Waits until the service has finished its jobs and freed its device."""
+        while json.loads(self.call("POST", "unload"))["model_loaded"]:
+            time.sleep(2)
+
 
 def precompute_remotely(
-    service: Service, corpus: Corpus, request: CacheRequest, out: Folder, teacher: str | None, revision: str | None
+    service: Service, corpus: Corpus, request: CacheRequest, out: Folder, teacher: TeacherRequest
 ) -> Iterator[Progress]:
     identity = TeacherIdentity(**json.loads(service.call("GET", "teacher")))
-    is_served = teacher is None or identity.name in (teacher, str(Path(teacher).resolve()))
-    if not is_served or revision not in (None, identity.revision):
+    is_served = teacher.name is None or identity.name in (teacher.name, str(Path(teacher.name).resolve()))
+    if not is_served or teacher.revision not in (None, identity.revision):
         raise UserError(f"{service.name} serves {identity.name} at revision {identity.revision}, and no other teacher.")
     ledger = writer.resume(out, cache_settings(identity, request, corpus.digest))
     if ledger and not writer.withdraw_damaged(ledger):

@@ -1,19 +1,16 @@
 """The queue of jobs, and the thread that runs them in order. Every change of state is on disk before it counts."""
 
-import json
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, astuple
-
-import xxhash
+from dataclasses import astuple
 
 from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import require_whole
-from cache_tools.commands.console import log
 from cache_tools.errors import UserError, describe_error
+from cache_tools.reporting import log
 from teacher_server.caching.precompute import Precompute
-from teacher_server.model.options import CacheRequest, cache_settings
+from teacher_server.caching.request import CacheRequest, cache_settings
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.service.schemas import MAX_QUEUED_JOBS, Job, JobState
@@ -150,7 +147,7 @@ class JobQueue:
         settings = cache_settings(self._teacher.identity, request, corpus_id)
         # This refuses a prompt that the teacher cannot take.
         Prompter(self._teacher.checkpoint, Prompt.for_settings(settings, ()))
-        return xxhash.xxh3_128_hexdigest(json.dumps(asdict(settings) | {"teacher": None}).encode())
+        return settings.digest
 
     def _is_whole(self, job_id: str) -> bool:
         try:

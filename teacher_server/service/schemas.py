@@ -6,8 +6,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from cache_tools.corpus.pairs import Origin
 from cache_tools.corpus.reader import MAX_CHARACTERS
-from teacher_server.model.options import MAX_SHOTS, MAX_TEMPERATURE, MAX_TOP_K, CacheRequest
-from teacher_server.prompting.templates import BUILT_IN, MAX_TEMPLATE_CHARACTERS, TRANSLATING_PROMPT
+from teacher_server.caching.request import MAX_TEMPERATURE, MAX_TOP_K, CacheRequest
+from teacher_server.prompting.templates import BUILT_IN, MAX_SHOTS, MAX_TEMPLATE_CHARACTERS, TRANSLATING_PROMPT
 
 MAX_BODY_BYTES = 16 << 20
 MAX_CORPUS_BYTES = 16 << 30
@@ -53,16 +53,16 @@ class CorpusLine(TextPair):
 class Prompted(Request):
     source_lang: str = Field(max_length=35, examples=["de"])
     target_lang: str = Field(max_length=35, examples=["en"])
-    prompt: PromptText = "concise"
+    prompt: PromptText = CacheRequest.prompt
 
 
 class JobRequest(Prompted):
     pairs: list[CorpusLine] | None = Field(None, description="The corpus itself, if it is small.")
     corpus: Id | None = Field(None, description="In place of pairs: the id that PUT /v1/corpora returned.")
-    shots: int = Field(0, ge=0, le=MAX_SHOTS)
-    top_k: int = Field(32, ge=1, le=MAX_TOP_K)
-    temperature: Temperature = 2.0
-    tail_rank: Annotated[int, Field(ge=0)] | Literal["full"] = 128
+    shots: int = Field(CacheRequest.shots, ge=0, le=MAX_SHOTS)
+    top_k: int = Field(CacheRequest.top_k, ge=1, le=MAX_TOP_K)
+    temperature: Temperature = CacheRequest.temperature
+    tail_rank: Annotated[int, Field(ge=0)] | Literal["full"] = CacheRequest.tail_rank
 
     def cache_request(self) -> CacheRequest:
         return CacheRequest(**self.model_dump(exclude={"pairs", "corpus"}))

@@ -10,11 +10,11 @@ from typing import IO
 import xxhash
 from pydantic import ValidationError
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.files import read_lines
 from cache_tools.corpus.pairs import Corpus, Pair, Skipped
 from cache_tools.corpus.reader import usable_pairs
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from cache_tools.storage import durable
 from teacher_server.service.schemas import CorpusLine, Job, StoredCorpus
 

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from cache_tools.commands.console import log, progress_bar
 from cache_tools.corpus.origin import record_beside
 from cache_tools.corpus.pairs import Corpus, Skipped, batched
 from cache_tools.errors import UserError, refuse_changes
+from cache_tools.reporting import log, progress_bar
 from cache_tools.storage import durable
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompter

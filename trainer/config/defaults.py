@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from cache_tools.commands.console import log
+from cache_tools.reporting import log
 from cache_tools.text.languages import base_code
+from trainer.config.keys import flatten
 from trainer.config.schema import (
     STUDENT_SIZES,
     Data,
@@ -21,8 +22,6 @@ from trainer.config.schema import (
     TrainConfig,
     Training,
 )
-from trainer.runs.provenance import Provenance
-from trainer.runs.run_folder import flatten
 
 Config = TypeVar("Config", bound=StoredRun)
 AnySection = TypeVar("AnySection", bound=Section)
@@ -40,11 +39,14 @@ class Resolved(Generic[Config]):
     defaults: Defaults  # those that the user overruled too
 
 
-def resolve(config: Config, pairs: int, stored: Mapping[str, Any]) -> Resolved[Config]:
-    """Fills in a config for so many training pairs. `stored` has the defaults of a run that has begun."""
+def resolve(config: Config, pairs: int, stored: Mapping[str, Any], layout: str = "paper") -> Resolved[Config]:
+    """Fills in a config for so many training pairs.
+
+    `stored` has the defaults of a run that has begun, and `layout` is the one that an mBART model was fine-tuned with.
+    """
     model = stored.get("model", _model_for(config, pairs)) if config.model == "auto" else config.model
     defaults: Defaults = (
-        _declared(type(config)) | _of_model(config, model, pairs) | {"model": _model_for(config, pairs)}
+        _declared(type(config)) | _of_model(config, model, pairs, layout) | {"model": _model_for(config, pairs)}
     )
     smoothing: float = defaults["label_smoothing"]
 
@@ -113,10 +115,10 @@ def _model_for(config: StoredRun, pairs: int) -> str:
     return "tiny" if pairs < small else "small" if pairs < base else "base"
 
 
-def _of_model(config: StoredRun, model: str, pairs: int) -> Defaults:
+def _of_model(config: StoredRun, model: str, pairs: int, layout: str) -> Defaults:
     if isinstance(config, LanguageModelConfig):
         return language_model_defaults(model, pairs)
-    return student_defaults(model, pairs) if model in STUDENT_SIZES else mbart_defaults(model)
+    return student_defaults(model, pairs) if model in STUDENT_SIZES else mbart_defaults(layout)
 
 
 def student_defaults(size: str, pairs: int) -> Defaults:
@@ -144,10 +146,10 @@ def language_model_defaults(size: str, sentences: int) -> Defaults:
     }
 
 
-def mbart_defaults(model: str) -> Defaults:
+def mbart_defaults(layout: str) -> Defaults:
     """The pivot paper's. It does not give a batch size; this one is meant to fit mBART-large on a 24 GB GPU."""
     return {
-        "layout": Provenance.of_checkpoint(model).layout,
+        "layout": layout,
         "learning_rate": 1e-5,
         "decay": "none",
         "dropout": 0.1,

@@ -49,12 +49,12 @@ class Data(Section):
     drop_unlikely: Share = 0.0
     local_copy_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 
-    @model_validator(kind="before")
+    @model_validator(mode="before")
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         return spelled_out(value)
 
-    @model_validator(kind="after")
+    @model_validator(mode="after")
     def check(self) -> Self:
         if (self.cache is None) == (self.corpus is None):
             raise ValueError("expected either cache or corpus")
@@ -126,7 +126,7 @@ class LanguageModelConfig(StoredRun):
     pieces: PositiveInt = 16000
     stop_on: Literal["loss"] = "loss"
 
-    @model_validator(kind="after")
+    @model_validator(mode="after")
     def check(self) -> Self:
         if self.distill != Distill():
             raise ValueError("distill would have no effect on a language model")
@@ -156,7 +156,7 @@ class TrainConfig(RunConfig):
     source_pieces: PositiveInt = 16000
     embeddings: Literal["teacher", "random"] = "teacher"
 
-    @model_validator(kind="after")
+    @model_validator(mode="after")
     def check(self) -> Self:
         if bool(self.cache) == bool(self.corpus):
             raise ValueError("expected either cache (to distil) or corpus (to train without a teacher)")
@@ -190,7 +190,7 @@ class PivotConfig(RunConfig):
     direct: Data | None = None
     stage1: Stage1 = Stage1()
 
-    @model_validator(kind="after")
+    @model_validator(mode="after")
     def check(self) -> Self:
         if (self.to_pivot is None) != (self.from_pivot is None):
             raise ValueError("to_pivot and from_pivot go together")

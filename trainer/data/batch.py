@@ -38,6 +38,8 @@ def micro_batches(pairs: Encoded, start_id: int, most_tokens: int, device: torch
             source_ids=to_device(part.source_ids, device),
             decoder_ids=to_device(decoder_ids, device),
             target_ids=to_device(part.target_ids.astype(np.int64), device),
-            alignment_kinds=None if part.alignment_kinds is None else to_device(part.alignment_kinds.astype(np.int64), device),
+            alignment_kinds=None
+            if part.alignment_kinds is None
+            else to_device(part.alignment_kinds.astype(np.int64), device),
             teacher=None if part.teacher is None else part.teacher.map(lambda column: to_device(column, device)),
         )

@@ -37,7 +37,9 @@ class Encoded:
         names = ("source_lengths", "target_lengths", "source_ids", "target_ids")
         joined = cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))  # type: ignore[arg-type]
         if teachers := [part.teacher for part in parts if part.teacher is not None]:
-            alignment_kinds = np.concatenate([part.alignment_kinds for part in parts if part.alignment_kinds is not None])
+            alignment_kinds = np.concatenate(
+                [part.alignment_kinds for part in parts if part.alignment_kinds is not None]
+            )
             return replace(joined, alignment_kinds=alignment_kinds, teacher=tail.concatenate(teachers))
         return joined
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.held_out import drawn_sets, with_real_references
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from trainer import ranks
 from trainer.data.sources import Source
 from trainer.runs.overlap import count_overlap, record_sentences

@@ -11,12 +11,12 @@ from cache_tools.arrays import Array, ranges
 from cache_tools.cache.likelihood import PairLosses, highest
 from cache_tools.cache.reader import Cache
 from cache_tools.cache.verify import require_whole
-from cache_tools.commands.console import log
 from cache_tools.corpus.held_out import real_pairs, sentence_key
 from cache_tools.corpus.pairs import Corpus, Pair, batched
 from cache_tools.corpus.reader import read_corpus, seeded_sample
 from cache_tools.errors import UserError
-from cache_tools.storage.folder import open_folder
+from cache_tools.reporting import log
+from cache_tools.storage.locations import open_folder
 from cache_tools.text.languages import matching_codes, standard_code
 from trainer import ranks
 from trainer.config.schema import Data

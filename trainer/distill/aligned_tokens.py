@@ -73,7 +73,9 @@ class AlignedTokens(TeacherMap):
     def _convert(
         self, probs: Tensor, alignment_kinds: Tensor, gold: Tensor, own_probs: Tensor, tables: dict[str, Tensor]
     ) -> Tensor:
-        by_group = probs.new_zeros(len(probs), self._pruned + 1).scatter_add_(1, tables["groups"][alignment_kinds], probs)
+        by_group = probs.new_zeros(len(probs), self._pruned + 1).scatter_add_(
+            1, tables["groups"][alignment_kinds], probs
+        )
         leaders = tables["leaders"][alignment_kinds]  # [rows, pieces]
         gold_leader = leaders.gather(1, gold[:, None])
         gold_mass = by_group.gather(1, gold_leader)

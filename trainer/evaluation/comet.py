@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 
 ENVIRONMENT_VARIABLE = "STILLHOUSE_COMET_ENV"
 _REQUIREMENTS = ("unbabel-comet==2.2.7", "setuptools<81")  # it imports pkg_resources

@@ -24,7 +24,8 @@ def write_report(experiment: Experiment, comparison: Comparison, out: Path) -> N
         table=cells(comparison),
         notes=notes(comparison),
         charts={
-            name: _curves(experiment, key, name) for key, name in (("bleu", "greedy valid BLEU"), ("loss", "valid loss"))
+            name: _curves(experiment, key, name)
+            for key, name in (("bleu", "greedy valid BLEU"), ("loss", "valid loss"))
         },
         shown=seeded_sample(len(experiment.pairs), _SHOWN_PAIRS),
     )

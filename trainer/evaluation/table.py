@@ -4,7 +4,9 @@ import json
 import re
 from dataclasses import asdict
 
-from cache_tools.commands.console import printable
+from tabulate import tabulate
+
+from cache_tools.reporting import printable
 from trainer.evaluation.comparison import RESAMPLES, Comparison, Row, Spread
 from trainer.evaluation.scoring import METRIC_NAMES, format_score
 
@@ -59,21 +61,23 @@ def _spread(metric: str, spread: Spread) -> str:
     return format_score(metric, spread.mean) + deviation
 
 
+def _table(rows: list[list[str]], table_format: str) -> str:
+    header, *body = rows
+    alignments = ["left", *["right"] * (len(header) - 1)]
+    return tabulate(body, header, table_format, colalign=alignments, disable_numparse=True)
+
+
 def _text(rows: list[list[str]], below: list[str]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", *below]
+    return [_table(rows, "plain"), "", *below]
 
 
 def _markdown(rows: list[list[str]], below: list[str]) -> list[str]:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
 
-    header, *body = (f"| {' | '.join(map(escaped, row))} |" for row in rows)
-    return [header, "|---|" + "--:|" * (len(rows[0]) - 1), *body, *(f"\n{escaped(note)}" for note in below)]
+    return [_table([list(map(escaped, row)) for row in rows], "pipe"), *(f"\n{escaped(note)}" for note in below)]
 
 
 def _latex(rows: list[list[str]], below: list[str]) -> list[str]:
-    header, *body = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in rows)
-    opening = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
-    table = [opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    return [*table, *(f"% {printable(note)}" for note in below)]
+    escaped = [[cell.translate(str.maketrans(_LATEX)) for cell in row] for row in rows]
+    return [_table(escaped, "latex_raw"), *(f"% {printable(note)}" for note in below)]

@@ -1,40 +1,12 @@
-"""A run's model as a folder that needs nothing from Stillhouse, with its model card."""
+"""A run's model as a folder that needs nothing from Stillhouse."""
 
 import filecmp
 import shutil
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from cache_tools.errors import UserError
 from cache_tools.storage import durable
-from cache_tools.text.languages import english_name
-from trainer.evaluation.scoring import overlap_remark
-from trainer.inference.translator import CTRANSLATE2_SUBFOLDER, SETTINGS
-from trainer.runs.provenance import Provenance
 from trainer.runs.run_folder import RunFolder, finished_model
-
-_STUDENT_USE = """\
-import ctranslate2, sentencepiece, tokenizers
-
-pieces = sentencepiece.SentencePieceProcessor(f"{folder}/source.model")
-decoder = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").decoder
-results = ctranslate2.Translator(folder).translate_batch(pieces.encode(sentences, out_type=str), beam_size=4)
-translations = [decoder.decode(result.hypotheses[0]).strip() for result in results]
-"""
-_MBART_USE = """\
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
-
-tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
-generated = model.generate(**tokenizer(sentences, return_tensors="pt", padding=True))
-translations = tokenizer.batch_decode(generated, skip_special_tokens=True)
-"""
-_LLAMA_TERMS = (
-    "Built with Llama. If you distribute this model, Llama's licence (section 1.b.i) requires that its name begin "
-    'with "Llama", and that "Built with Llama" be shown with it.'
-)
 
 
 def export_run(run: Path, out: Path, overwrite: bool) -> None:
@@ -52,36 +24,3 @@ def export_run(run: Path, out: Path, overwrite: bool) -> None:
             raise UserError(f"{out} holds another export. Choose another folder, or give --overwrite.")
     with durable.replacing_folder(out.resolve()) as scratch:
         shutil.copytree(model, scratch, dirs_exist_ok=True)
-
-
-def model_card(languages: Sequence[str], provenance: Provenance, scores: Mapping[str, Any]) -> str:
-    """`scores` has a score for each held-out set."""
-    base_model, teachers = provenance.base_model, provenance.teachers
-    library = "transformers" if base_model else "ctranslate2"
-    metadata = yaml.safe_dump({"language": list(languages), "pipeline_tag": "translation", "library_name": library})
-    origin = f"Fine-tuned from `{base_model}`" if base_model else "Trained from scratch"
-    lines = [
-        f"---\n{metadata}---\n",
-        f"# {' to '.join(map(english_name, languages))}\n",
-        f"{origin} with Stillhouse.\n",
-    ]
-    for teacher in teachers:
-        lines.append(
-            f"Teacher: `{teacher['name']}`, revision `{teacher['revision']}`, licence `{teacher['licence']}`.\n"
-        )
-    if any("llama" in (teacher["name"] + teacher["licence"]).lower() for teacher in teachers):
-        lines.append(_LLAMA_TERMS + "\n")
-    lines += [] if teachers else ["No teacher was used.\n"]
-    for name, score in scores.items():
-        lines.append(
-            f"On {score['pairs']:,} {name} pairs, with beam {score['beam']}: BLEU {score['bleu']:.2f} "
-            f"(`{score['bleu_signature']}`), chrF {score['chrf']:.2f} "
-            f"(`{score['chrf_signature']}`){overlap_remark(score)}.\n"
-        )
-    lines += ["## Use\n", "With `folder` as this folder's path and `sentences` as a list of strings:\n"]
-    lines.append(f"```python\n{_MBART_USE if base_model else _STUDENT_USE}```\n")
-    if base_model:
-        lines.append(
-            f"`{CTRANSLATE2_SUBFOLDER}/` has the same model for CTranslate2; its `{SETTINGS}` lists the tags.\n"
-        )
-    return "\n".join(lines)

@@ -9,9 +9,9 @@ from typing import Any
 
 import ctranslate2
 
-from cache_tools.commands.console import log
 from cache_tools.compute.device_names import parse_device
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 
 _MOST_BATCHES = 16
 

@@ -7,14 +7,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.held_out import last_pairs
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import refuse_changes
+from cache_tools.reporting import log
 from cache_tools.storage import durable
 from cache_tools.text.languages import standard_code
 from trainer import ranks
 from trainer.config.defaults import resolve
+from trainer.config.keys import budget_in
 from trainer.config.schema import Data, PivotConfig
 from trainer.data.held_out import HeldOutRules, report_overlap, require_some
 from trainer.data.sources import Direction, Source
@@ -23,7 +24,7 @@ from trainer.jobs.session import Session, open_optional
 from trainer.models.mbart import Mbart
 from trainer.runs.claim import claimed, earlier_result, finish, prepare
 from trainer.runs.provenance import Provenance
-from trainer.runs.run_folder import CannotContinueError, Start, budget_in, read_json
+from trainer.runs.run_folder import CannotContinueError, Start, read_json
 from trainer.training.checkpoints import load_tensors
 from trainer.training.loop import WEIGHTS
 
@@ -47,7 +48,8 @@ class _Leg:
 
 def pivot(config: PivotConfig) -> dict[str, Any]:
     start = prepare(config)
-    resolved, stage1_keys = resolve(config, 0, start.defaults), config.stage1.model_fields_set
+    resolved = resolve(config, 0, start.defaults, Provenance.of_checkpoint(config.model).layout)
+    stage1_keys = config.stage1.model_fields_set
     config, legs = resolved.config, _open_legs(config, start)
     direction = legs["direct"].direction
     test = open_optional(config.test, direction, start)

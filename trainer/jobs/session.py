@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Pair
+from cache_tools.reporting import log
 from cache_tools.storage import durable
 from trainer import ranks
 from trainer.config.schema import Data, RunConfig, Training
 from trainer.data.sources import Direction, Source
+from trainer.evaluation.model_card import model_card
 from trainer.evaluation.scoring import score
-from trainer.inference.export import model_card
 from trainer.inference.translator import Translator, TranslatorSettings
 from trainer.models.family import Family
 from trainer.models.transformer import Transformer

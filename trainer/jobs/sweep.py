@@ -1,8 +1,8 @@
 """`nmt sweep`: train every point of a grid, then compare them on the validation set."""
 
-from cache_tools.commands.console import log
 from cache_tools.commands.pages.page import as_svg
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from cache_tools.storage import durable
 from trainer import ranks
 from trainer.evaluation.comparison import Comparison

@@ -13,6 +13,7 @@ from trainer.models.family import Family
 from trainer.models.student import Student
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.runs.claim import claimed, earlier_result, finish, prepare
+from trainer.runs.provenance import Provenance
 from trainer.runs.run_folder import RunFolder
 
 
@@ -24,7 +25,8 @@ def train(config: TrainConfig) -> dict[str, Any]:
     sources += [Source.open(data, *direction, start.format_version) for data in others]
     given = {name: open_optional(getattr(config, name), direction, start) for name in ("valid", "test")}
     config = config.model_copy(update={"source_lang": direction.source, "target_lang": direction.target})
-    resolved = resolve(config, sum(source.size for source in sources), start.defaults)
+    layout = Provenance.of_checkpoint(config.model).layout
+    resolved = resolve(config, sum(source.size for source in sources), start.defaults, layout)
     config = resolved.config
 
     inputs = {"corpus" if config.corpus else "cache": sources}

@@ -17,10 +17,10 @@ from transformers import (
 )
 
 from cache_tools.cache.reader import Cache
-from cache_tools.commands.console import format_bytes, log
 from cache_tools.compute.hub import load_description, load_pretrained, model_folder
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
+from cache_tools.reporting import format_bytes, log
 from trainer.config.schema import RunConfig
 from trainer.data.sources import Direction, Source
 from trainer.distill.aligned_tokens import AlignedTokens

@@ -3,20 +3,26 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import yaml
 
-from cache_tools.commands.console import log
 from cache_tools.compute.device import reuse_freed_memory
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from cache_tools.storage import durable
 from cache_tools.storage.urls import without_secrets
 from trainer import ranks
 from trainer.config.defaults import Resolved
+from trainer.config.keys import budget_in
 from trainer.config.schema import StoredRun
-from trainer.data.sources import Source
-from trainer.runs.run_folder import CannotContinueError, RunFolder, Start, budget_in
+from trainer.runs.run_folder import CannotContinueError, RunFolder, Start
+
+
+class Identified(Protocol):
+    @property
+    def identity(self) -> str:
+        """Stands for the content of some data, and for how it is used."""
 
 
 def prepare(config: StoredRun) -> Start:
@@ -30,7 +36,7 @@ def prepare(config: StoredRun) -> Start:
 
 
 @contextmanager
-def claimed(resolved: Resolved[Any], inputs: Mapping[str, Sequence[Source | None]]) -> Iterator[RunFolder]:
+def claimed(resolved: Resolved[Any], inputs: Mapping[str, Sequence[Identified | None]]) -> Iterator[RunFolder]:
     """Data is compared by content, so that a run continues after its files have moved."""
     settings = _shown(json.loads(json.dumps(resolved.config.model_dump(), default=str)))
     identities = {key: [source.identity for source in sources if source] for key, sources in inputs.items()}

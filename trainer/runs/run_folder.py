@@ -3,32 +3,19 @@
 import json
 import logging
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cache_tools.commands.console import log
 from cache_tools.errors import UserError, refuse_changes
+from cache_tools.reporting import log
 from cache_tools.storage import durable
+from trainer.config.keys import BUDGET_KEYS, MACHINE_KEYS, budget_in, flatten, is_key_in
 
 RUN_FORMAT_VERSION = 2
-# These change how long or where a run trains, and not what any update computes.
-BUDGET_KEYS = {"epochs", "max_updates", "patience"}
-MACHINE_KEYS = {"out", "device", "precision", "micro_batch_tokens", "gradient_checkpointing"}
 # For a key that is newer than a run, the value that does what the run did. Otherwise the key's default must.
 _BEFORE_THE_KEY_EXISTED = {"exclude_overlap": False}
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {prefix + key: value}
-    return flat
-
-
-def is_key_in(dotted: str, keys: Collection[str]) -> bool:
-    return dotted.rpartition(".")[2] in keys
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -36,10 +23,6 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}") from None
-
-
-def budget_in(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flatten(settings).items() if is_key_in(key, BUDGET_KEYS)}
 
 
 class CannotContinueError(UserError):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from cache_tools.commands.console import log, printable, progress_bar
+from cache_tools.reporting import log, printable, progress_bar
 from cache_tools.storage import durable
 from trainer import ranks
 from trainer.training.checkpoints import History

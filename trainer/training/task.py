@@ -9,9 +9,9 @@ import safetensors.numpy
 
 from cache_tools.arrays import Array
 from cache_tools.cache import tail
-from cache_tools.commands.console import log
 from cache_tools.corpus.pairs import Skipped
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from cache_tools.storage.prefetch import prefetch
 from cache_tools.storage.spool import Spool
 from trainer.data.encoded import NO_TEACHER, Encoded
@@ -76,7 +76,10 @@ class Task:
                 )
                 rows.append(own_rows[positions])
                 alignment_kinds += own_kinds
-            arrays |= {"rows": np.concatenate(rows).astype(np.int32), "alignment_kinds": np.array(alignment_kinds, np.int8)}
+            arrays |= {
+                "rows": np.concatenate(rows).astype(np.int32),
+                "alignment_kinds": np.array(alignment_kinds, np.int8),
+            }
             distilled = len(alignment_kinds) - alignment_kinds.count(NO_TEACHER)
         self._spool.append(safetensors.numpy.save(arrays))
         self._cache_blocks.append(block.number)

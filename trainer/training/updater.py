@@ -95,7 +95,12 @@ class Updater:
         def teacher_probs(rows: slice, own_probs: Tensor) -> Tensor:
             assert teacher and batch.teacher and batch.alignment_kinds is not None
             return teacher.probs(
-                batch.teacher[rows], batch.alignment_kinds[rows], batch.target_ids[rows], own_probs, distill, self._dtype
+                batch.teacher[rows],
+                batch.alignment_kinds[rows],
+                batch.target_ids[rows],
+                own_probs,
+                distill,
+                self._dtype,
             )
 
         return Objective(

@@ -62,7 +62,8 @@ def _top_k_figures(cache: Cache) -> tuple[list[float], float]:
 
     blocks = seeded_sample(cache.plan.blocks, _MASS_BLOCKS)
     means = (
-        np.sum(list(prefetch(sums, blocks, cache.ledger.root.at_once)), axis=0) / cache.plan.block_positions[blocks].sum()
+        np.sum(list(prefetch(sums, blocks, cache.ledger.root.at_once)), axis=0)
+        / cache.plan.block_positions[blocks].sum()
     )
     return means[:-1].tolist(), float(means[-1])
 

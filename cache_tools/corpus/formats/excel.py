@@ -7,12 +7,12 @@ from contextlib import closing
 from itertools import islice
 from typing import Any
 
-from cache_tools.commands.console import log
 from cache_tools.corpus.columns import ColumnRequest
 from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Pair, Skip
 from cache_tools.corpus.rows import HEAD_ROWS, Row, has_header, pairs_of_rows, width_of
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 
 
 def read_excel(file: CorpusFile, request: ColumnRequest) -> Iterator[Pair | Skip]:

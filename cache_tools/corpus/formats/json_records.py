@@ -8,8 +8,8 @@ import ijson
 
 from cache_tools.corpus.columns import ColumnRequest
 from cache_tools.corpus.files import CorpusFile, MeteredStream
-from cache_tools.corpus.pairs import Pair, Skip
 from cache_tools.corpus.named_fields import Numbered, pairs_of_records
+from cache_tools.corpus.pairs import Pair, Skip
 from cache_tools.errors import UserError
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from cache_tools.corpus.columns import ColumnRequest
 from cache_tools.corpus.files import CorpusFile
-from cache_tools.corpus.pairs import Pair, Skip
 from cache_tools.corpus.named_fields import Numbered, pairs_of_records
+from cache_tools.corpus.pairs import Pair, Skip
 from cache_tools.errors import UserError
 
 _BATCH_ROWS, _BATCH_BYTES = 4096, 64 << 20

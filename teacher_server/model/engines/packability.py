@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from teacher_server.model.engines.frozen_layers import keep_residual_in_float32
 from teacher_server.model.engines.interface import Example
 from teacher_server.model.engines.packed import PackedDecoder
 from teacher_server.model.engines.plain import plain_hidden_states
-from teacher_server.model.engines.frozen_layers import keep_residual_in_float32
 
 _PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
 # Of a hidden state's length. Tokens that leak from one sequence into the next change it by far more.

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from cache_tools.commands.console import log
 from cache_tools.compute.device import choose_device, free_memory
 from cache_tools.compute.products import FrozenLinear
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.decoding import Decoding
+from teacher_server.model.engines.frozen_layers import NewLinear, freeze_linear_layers, keep_residual_in_float32
 from teacher_server.model.engines.int8 import Int8Linear
 from teacher_server.model.engines.interface import Example, Request, Sampling
 from teacher_server.model.engines.key_value_cache import bytes_a_token
@@ -20,7 +21,6 @@ from teacher_server.model.engines.packability import packed_or_reason
 from teacher_server.model.engines.packed import PackedDecoder
 from teacher_server.model.engines.plain import plain_generate, plain_hidden_states
 from teacher_server.model.engines.precision import teacher_dtype
-from teacher_server.model.engines.frozen_layers import NewLinear, freeze_linear_layers, keep_residual_in_float32
 from teacher_server.model.head import Head
 from teacher_server.model.lanes import divide, in_lanes, lane_count
 from teacher_server.model.options import EngineOptions
