@@ -23,6 +23,7 @@ from tests.support import SAMPLE, SAMPLE_PAIRS, precompute, run, shell, train, t
 from tests.teachers import small_teacher
 from trainer.config.file import load_config
 from trainer.config.schema import Data, TrainConfig, Training
+from trainer.data.augmentation import split_pieces
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction, Source
@@ -234,7 +235,7 @@ def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(learned, tas
 
 def test_split_sources_spell_the_same_text(learned, task):
     ((_, pairs),) = stream.Mixture([task], Training(batch_tokens=300)).update(0)
-    varied, pieces = task.varied(pairs, 0.3, [1]), rebuilt(learned)[0].source
+    varied, pieces = split_pieces(pairs, task.source_halves, 0.3, 512, [1]), rebuilt(learned)[0].source
     spelled = [
         [pieces.decode(one.select([at]).source_ids.tolist()) for at in range(len(one))] for one in (pairs, varied)
     ]

@@ -20,7 +20,7 @@ from trainer.training.loop import fit
 from trainer.training.stream import Mixture
 from trainer.training.task import Task
 from trainer.training.updater import Updater
-from trainer.training.validation import HeldOutLoss
+from trainer.training.validation import HeldOutLoss, Validation
 
 _TEXT = Direction("text", "text")
 
@@ -44,9 +44,9 @@ def train_language_model(config: LanguageModelConfig) -> dict[str, Any]:
         family = LanguageModel(config.model, TargetTokens.load(run.vocabulary))
         loss = HeldOutLoss(family, held_out["valid"], _TEXT, config.max_tokens, config.micro_batch_tokens)
 
-        def validate(updater: Updater) -> dict[str, Any]:
+        def validate(updater: Updater) -> Validation:
             scores = {"loss": loss(updater)}
-            return scores | {"tasks": {"text": scores}}
+            return Validation(scores | {"tasks": {"text": scores}}, {})
 
         torch.manual_seed(config.seed)
         model, task = family.new_model(), Task(text, family, None, config.max_tokens, run.path)

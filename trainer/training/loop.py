@@ -11,18 +11,22 @@ from cache_tools.errors import UserError
 from cache_tools.reporting import log
 from trainer import ranks
 from trainer.config.schema import Training
+from trainer.data.augmentation import split_pieces
 from trainer.data.batch import micro_batches
 from trainer.models.transformer import Transformer
 from trainer.runs.run_folder import CannotContinueError
 from trainer.training.checkpoints import Checkpoints, History, save_tensors, sort_key
 from trainer.training.monitor import Monitor, describe_scores
 from trainer.training.signals import deferred_signals
+from trainer.training.statistics import RunningStatistics
 from trainer.training.stream import Mixture
 from trainer.training.updater import MicroBatch, Updater, learning_rate
+from trainer.training.validation import Validation
 
 WEIGHTS = "weights.safetensors"
-Validate = Callable[[Updater], dict[str, Any]]
+Validate = Callable[[Updater], Validation]
 _LEAST_BETWEEN = 200  # updates, from one validation to the next
+_REPORT_EVERY = 50  # updates; reading the statistics makes the host wait for the GPU
 
 
 def total_updates(training: Training, mixture: Mixture) -> int:
@@ -49,6 +53,7 @@ class Loop:
         self._updater, self._mixture, self._validator = updater, mixture, validator
         self._training, self._folder = training, folder
         self._checkpoints = Checkpoints(folder / "checkpoints", updater)
+        self._statistics = RunningStatistics(updater.device)
         self._updates = total_updates(training, mixture)
         # Once an epoch, but not so often that validating takes most of the time, nor so rarely that a kill is costly.
         epoch = mixture.updates_per_epoch
@@ -70,8 +75,7 @@ class Loop:
             history.validations = self._scheduled(history).validations
         if history.update:
             log.info("Resuming after update %d", history.update)
-        progress = (self._folder, history.update, self._updates, self._updater.device)
-        with deferred_signals() as received, closing(Monitor(*progress)) as monitor:
+        with deferred_signals() as received, closing(Monitor(self._folder, history.update, self._updates)) as monitor:
             try:
                 self._train(history, monitor, received)
             except FloatingPointError:
@@ -91,10 +95,11 @@ class Loop:
                 log.info("Stopping: no better %s in %d validations", training.stop_on, training.patience)
                 break
             if tokens := ranks.total(sum(len(batch.target_ids) for batch, _ in batches)):
-                sums = self._updater.update(history.update, batches, tokens)
-                monitor.record(history.update + 1, sums, tokens, learning_rate(training, history.update))
+                self._statistics.add(self._updater.update(history.update, batches, tokens), tokens)
             history.update += 1
             monitor.advance()
+            if history.update % _REPORT_EVERY == 0:
+                self._report(history, monitor)
             if history.update % self._validate_every == 0:
                 self._validate(history, monitor)
             self._stop_if_asked(received, history, monitor)
@@ -102,9 +107,13 @@ class Loop:
             self._validate(history, monitor)
         self._stop_if_asked(received, history, monitor)
 
+    def _report(self, history: History, monitor: Monitor) -> None:
+        if means := self._statistics.take():
+            monitor.trained(history.update, means, learning_rate(self._training, history.update - 1))
+
     def _stop_if_asked(self, received: list[int], history: History, monitor: Monitor) -> None:
         if ranks.total(len(received)):
-            monitor.report(history.update)
+            self._report(history, monitor)
             self._save(history)
             log.info("Saved after update %d. Run the same command to continue.", history.update)
             raise SystemExit(128 + (received[0] if received else signal.SIGTERM))
@@ -112,17 +121,15 @@ class Loop:
     def _prefetched(self, first: int) -> Iterator[list[MicroBatch]]:
         """Each update's batches, read and sent to the device while the update before it runs."""
 
+        training = self._training
+
         def prepare(update: int) -> list[MicroBatch]:
-            return [
-                MicroBatch(batch, task.teacher)
-                for task, pairs in self._mixture.update(update)
-                for batch in micro_batches(
-                    task.varied(pairs, self._training.split_pieces, (self._training.seed, update, ranks.rank())),
-                    task.start_id,
-                    self._training.micro_batch_tokens,
-                    self._updater.device,
-                )
-            ]
+            prepared, seed = [], (training.seed, update, ranks.rank())
+            for task, pairs in self._mixture.update(update):
+                varied = split_pieces(pairs, task.source_halves, training.split_pieces, task.max_tokens, seed)
+                batches = micro_batches(varied, task.start_id, training.micro_batch_tokens, self._updater.device)
+                prepared += [MicroBatch(batch, task.teacher) for batch in batches]
+            return prepared
 
         with ThreadPoolExecutor(1) as reader:
             upcoming = reader.submit(prepare, first)
@@ -131,12 +138,14 @@ class Loop:
                 yield batches
 
     def _validate(self, history: History, monitor: Monitor) -> None:
-        monitor.report(history.update)
+        self._report(history, monitor)
         place = {"update": history.update, "epoch": history.update / self._mixture.updates_per_epoch}
-        history.validations.append(place | self._validator(self._updater))
-        monitor.validated(history.validations[-1], is_best=history.since_best(self._training.stop_on) == 0)
+        scores, samples = self._validator(self._updater)
+        history.validations.append(place | scores)
+        monitor.validated(history.validations[-1], samples, is_best=history.since_best(self._training.stop_on) == 0)
         self._save(history)
         monitor.write_metrics(history)
+        self._statistics.restart_clock()
 
     def _save(self, history: History) -> None:
         ranks.by_leader(lambda: self._checkpoints.save(history, self._kept_updates(history)))
@@ -160,7 +169,7 @@ class Loop:
         scores, chosen = best, kept[:1]
         if self._training.average_checkpoints and len(kept) > 1:
             self._updater.averaged.load_state_dict(self._checkpoints.average(kept))
-            averaged = self._validator(self._updater)
+            averaged = self._validator(self._updater).scores
             if sort_key(averaged, stop_on) <= sort_key(best, stop_on):
                 scores, chosen = averaged, kept
         model.load_state_dict(self._checkpoints.average(chosen))

@@ -1,4 +1,4 @@
-"""One source of training pairs, tokenised and aligned with its teacher once, then kept on disk by block."""
+"""One source of training pairs, encoded once and then kept on disk by block."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,15 +9,15 @@ import safetensors.numpy
 
 from cache_tools.arrays import Array
 from cache_tools.cache import tail
-from cache_tools.corpus.pairs import Skipped
 from cache_tools.errors import UserError
 from cache_tools.reporting import log
 from cache_tools.storage.prefetch import prefetch
 from cache_tools.storage.spool import Spool
 from trainer.data.encoded import NO_TEACHER, Encoded
-from trainer.data.sources import Source, SourceBlock
+from trainer.data.sources import Source
 from trainer.distill.teacher_map import TeacherMap
 from trainer.models.family import Trainable
+from trainer.training.encoding import EncodedBlock, encode_blocks
 
 
 class Task:
@@ -27,20 +27,10 @@ class Task:
         self.source, self.direction, self.teacher = source, source.direction, teacher
         self.start_id = family.start_id(source.direction)
         self._at_once = teacher.cache.ledger.root.at_once if teacher else 1
-        self._halves, self._max_tokens = family.source_halves(), max_tokens
+        self.source_halves, self.max_tokens = family.source_halves(), max_tokens
         self._spool = Spool(scratch)
         self._cache_blocks: list[int] = []
-        counts, skipped = [], Skipped()
-        for block, teacher_ids in prefetch(self._with_teacher_ids, source.training_blocks(), self._at_once):
-            sources, targets = family.encode(block.pairs, source.direction)
-            fits = [max(len(one), len(other)) <= max_tokens for one, other in zip(sources, targets, strict=True)]
-            kept = [at for at, fit in enumerate(fits) if fit]
-            for at in (at for at, fit in enumerate(fits) if not fit):
-                skipped.add(f"over max_tokens, {max_tokens}", block.pairs[at].line)
-            if kept:
-                sides = [sources[at] for at in kept], [targets[at] for at in kept]
-                counts.append(self._store(block, teacher_ids, kept, *sides))
-        skipped.warn(source.name)
+        counts = list(map(self._store, encode_blocks(source, family, teacher, max_tokens)))
         if not counts:
             raise UserError(
                 f"{source.name} has no pairs left to train on, once held-out and overlong ones are gone. "
@@ -53,50 +43,14 @@ class Task:
         teaching = f", {self.distilled_share:.1%} of them distilled" if self.teacher else ""
         log.info("%s: %s pairs, %s target tokens%s", source.name, f"{self.pairs:,}", f"{self.tokens:,}", teaching)
 
-    def _with_teacher_ids(self, block: SourceBlock) -> tuple[SourceBlock, Array]:
-        return block, self.teacher.cache.block_column(block.number, "target_ids") if self.teacher else np.empty(0)
-
-    def _store(
-        self,
-        block: SourceBlock,
-        teacher_ids: Array,
-        kept: list[int],
-        sources: list[list[int]],
-        targets: list[list[int]],
-    ) -> tuple[int, int, int, int]:
-        encoded = Encoded.of(sources, targets)
-        arrays = {name: array for name, array in vars(encoded).items() if array is not None}
-        distilled = 0
-        if self.teacher:
-            rows, alignment_kinds = [], []
-            for at, target in zip(kept, targets, strict=True):
-                own_rows = block.teacher_rows[at]
-                positions, own_kinds = self.teacher.align(
-                    block.pairs[at].target, teacher_ids[own_rows].tolist(), target
-                )
-                rows.append(own_rows[positions])
-                alignment_kinds += own_kinds
-            arrays |= {
-                "rows": np.concatenate(rows).astype(np.int32),
-                "alignment_kinds": np.array(alignment_kinds, np.int8),
-            }
-            distilled = len(alignment_kinds) - alignment_kinds.count(NO_TEACHER)
-        self._spool.append(safetensors.numpy.save(arrays))
+    def _store(self, block: EncodedBlock) -> tuple[int, int, int, int]:
+        """Returns the block's numbers of pairs, target tokens, source tokens and distilled tokens."""
+        pairs = block.pairs
+        arrays = vars(pairs) | {"rows": block.teacher_rows}
+        self._spool.append(safetensors.numpy.save({name: one for name, one in arrays.items() if one is not None}))
         self._cache_blocks.append(block.number)
-        return len(encoded), len(encoded.target_ids), len(encoded.source_ids), distilled
-
-    def varied(self, pairs: Encoded, rate: float, seed: Sequence[int]) -> Encoded:
-        """Split that share of the source's pieces in two, and of their halves, so that parts of words are learned."""
-        if self._halves is None or not rate:
-            return pairs
-        chance, ids, fresh = np.random.default_rng(seed), pairs.source_ids, np.ones(len(pairs.source_ids), bool)
-        owners = np.repeat(np.arange(len(pairs)), pairs.source_lengths)
-        while (split := fresh & (self._halves[ids, 0] >= 0) & (chance.random(len(ids)) < rate)).any():
-            halves = self._halves[ids[split]].ravel()
-            ids, owners, fresh = (np.repeat(column, 1 + split) for column in (ids, owners, split))
-            ids[fresh] = halves
-        lengths = np.bincount(owners).astype(np.int32)
-        return pairs if lengths.max() > self._max_tokens else replace(pairs, source_lengths=lengths, source_ids=ids)
+        distilled = 0 if pairs.alignment_kinds is None else int((pairs.alignment_kinds != NO_TEACHER).sum())
+        return len(pairs), len(pairs.target_ids), len(pairs.source_ids), distilled
 
     def target_lengths(self, block: int) -> Array:
         return safetensors.numpy.load(self._spool[block])["target_lengths"]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,12 @@ from trainer.models.family import Family, Trainable
 from trainer.training.updater import Updater
 
 _SAMPLES = 2
+Samples = dict[str, list[tuple[str, str]]]  # for each task, a few sources and their translations
+
+
+class Validation(NamedTuple):
+    scores: dict[str, Any]
+    samples: Samples
 
 
 @dataclass(frozen=True)
@@ -58,20 +64,22 @@ class Validator:
             references = [pair.target for pair in chosen.pairs]
             self._metrics[direction] = bleu_metric(direction.target, chosen.settings.bleu_tokenizer, references)
 
-    def __call__(self, updater: Updater) -> dict[str, Any]:
+    def __call__(self, updater: Updater) -> Validation:
         """`loss` and `bleu` are means over the sets."""
         tasks: dict[str, dict[str, Any]] = {}
+        samples: Samples = {}
         for direction, chosen in self._sets.items():
             shares = ranks.gathered(self._translate(updater, direction, chosen.pairs[ranks.share()]))
             translations = [shares[at % len(shares)][at // len(shares)] for at in range(len(chosen.pairs))]
             tasks[str(direction)] = {
                 "loss": self._losses[direction](updater),
                 "bleu": self._metrics[direction].corpus_score(translations, None).score,
-                "samples": [
-                    [pair.source, own] for pair, own in zip(chosen.pairs[:_SAMPLES], translations, strict=False)
-                ],
             }
-        return {key: fmean(task[key] for task in tasks.values()) for key in ("loss", "bleu")} | {"tasks": tasks}
+            samples[str(direction)] = list(
+                zip((pair.source for pair in chosen.pairs), translations[:_SAMPLES], strict=False)
+            )
+        means = {key: fmean(task[key] for task in tasks.values()) for key in ("loss", "bleu")}
+        return Validation(means | {"tasks": tasks}, samples)
 
     def _translate(self, updater: Updater, direction: Direction, pairs: Sequence[Pair]) -> list[str]:
         with durable.scratch_folder(self._scratch) as folder:
