@@ -10,7 +10,7 @@ student large 1 "cache=$out/large.zarr"
 sed -n 4001,7072p "$data/train.de" >"$out/extra.de"
 teacher translate "$out/extra.de" "${languages[@]}" --teacher "$teacher" --prompt concise --out "$out/extra.en"
 precompute-logits "$out/extra.de" "$out/extra.en" "${languages[@]}" --teacher "$teacher" --out "$out/extra.zarr"
-student untagged 1 "cache=[$out/large.zarr, $out/extra.zarr]"
-student tagged 1 "cache=[$out/large.zarr, {cache: $out/extra.zarr, tagged: true}]"
+student untagged 1 "cache=[$out/large.zarr, {cache: $out/extra.zarr, tagged: false}]"
+student tagged 1 "cache=[$out/large.zarr, $out/extra.zarr]"
 
 nmt compare "$out"/{base,large,untagged,tagged} --format markdown
