@@ -39,14 +39,13 @@ def llama_1b(device, dtype):
 def needed_operations(config, prefix_tokens, examples, rank=128):
     """The floating-point operations of the products that a cache of these examples cannot do without."""
     width, layers, heads = config.hidden_size, config.num_hidden_layers, config.num_attention_heads * config.head_dim
-    keys_and_values = 2 * width * config.num_key_value_heads * config.head_dim
-    rest_of_layer = 2 * width * heads + 3 * width * config.intermediate_size
+    layer = 2 * width * (config.num_key_value_heads * config.head_dim + heads) + 3 * width * config.intermediate_size
     multiplications = 0
     for example in examples:
         shared, length = min(prefix_tokens, len(example.prompt) - 1), len(example.inputs)
-        multiplications += (length - shared) * (layers * keys_and_values + (layers - 1) * rest_of_layer)
+        multiplications += (length - shared) * layers * layer
         multiplications += layers * heads * (length**2 - shared**2)  # each query with half of the keys and values
-        multiplications += len(example.target) * (rest_of_layer + config.vocab_size * (width + rank))
+        multiplications += len(example.target) * config.vocab_size * (width + rank)
     return 2 * multiplications
 
 

@@ -16,7 +16,6 @@ from cache_tools.compute.device import is_ampere_or_newer, to_device
 # Where attention has to pad, it cuts the sequences into groups at these shares, and pads each to its own longest.
 _GROUP_ENDS, _LEAST_TO_GROUP = (0.5, 0.85), 12
 _QUERIES_AT_ONCE = 128
-KEY_MULTIPLE = 32  # a CPU's bfloat16 softmax is slow on what is left over from its vectors
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,10 @@ class Packing:
     cells: Tensor  # [tokens], each token's place in the grid
 
     @classmethod
-    def of(cls, lengths: Array, device: torch.device, multiple: int = 1) -> Self:
-        """Each group is padded to a `multiple`."""
+    def of(cls, lengths: Array, device: torch.device) -> Self:
         lengths = lengths.astype(np.int64)
         cuts = [round(share * len(lengths)) for share in _GROUP_ENDS if len(lengths) >= _LEAST_TO_GROUP]
-        groups = [(len(group), -(-int(group.max()) // multiple) * multiple) for group in np.split(lengths, cuts)]
+        groups = [(len(group), int(group.max())) for group in np.split(lengths, cuts)]
         widths = np.concatenate([np.full(count, longest) for count, longest in groups])
         edges, zeros = boundaries(lengths), np.zeros_like(lengths)
         grid = np.minimum(ranges(edges[:-1], widths), np.repeat(edges[1:] - 1, widths))

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cache_tools.compute.attention import KEY_MULTIPLE
-
 
 class KeyValueCache:
     """Each layer has a tensor of [2, slots, key heads, positions, head width]: its keys, then its values."""
@@ -19,7 +17,7 @@ class KeyValueCache:
     def reserve(self, positions: int) -> None:
         """Most replies end far short of their limit, so the room grows only as it is needed."""
         if positions > self._positions:
-            more = -(-(positions * 5 // 4 - self._positions) // KEY_MULTIPLE) * KEY_MULTIPLE
+            more = positions * 5 // 4 + 16 - self._positions
             for layer, stored in self._layers.items():
                 self._layers[layer] = pad(stored, (0, 0, 0, more))
             self._positions += more

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from cache_tools.arrays import Array, boundaries, common_length, ranges
-from cache_tools.compute.attention import KEY_MULTIPLE, Attention, Packing, Scoring
+from cache_tools.compute.attention import Attention, Packing, Scoring
 from cache_tools.compute.device import to_device
 from cache_tools.compute.products import padded_rows
 from teacher_server.model.engines.interface import Example
@@ -81,7 +81,7 @@ class PackedDecoder:
         """Returns the ids, positions and attention of sequences whose first `shared` tokens are the prefix's."""
         own = [ids[skip:] for ids, skip in zip(sequences, shared, strict=True)]
         lengths = np.array([len(ids) for ids in own])
-        keys = Packing.of(lengths + shared, self.device, KEY_MULTIPLE)
+        keys = Packing.of(lengths + shared, self.device)
         attention = Attention(Packing.of(lengths, self.device), keys, True, self.may_round_scores)
         # Each sequence's keys: its share of the prefix's rows, then its own, which follow the prefix.
         starts = np.stack([np.zeros_like(lengths), len(self._prefix) + boundaries(lengths)[:-1]], axis=1)
