@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from cache_tools import UserError, open_cache
-from cache_tools.compute.attention import KEY_MULTIPLE, Attention, Packing
+from cache_tools.compute.attention import Attention, Packing
 from teacher_server.model.engines.int8 import Int8Linear, has_int8
 from teacher_server.model.engines.interface import Example
 from teacher_server.model.engines.torch_engine import TorchEngine
@@ -27,7 +27,7 @@ def test_packed_attention_equals_one_sequence_at_a_time(dtype, tolerance, causal
     own = np.array([1, 2, 3, 5, 5, 6, 9, 20, 21, 40, 129, 130, 270])
     whole = own + np.arange(len(own)) % 3 * 17
     query, key, value = (torch.randn(int(size.sum()), heads, 16) for size, heads in [(own, 4), (whole, 2), (whole, 2)])
-    attend = Attention(Packing.of(own, CPU), Packing.of(whole, CPU, KEY_MULTIPLE), causal, may_round_scores=True)
+    attend = Attention(Packing.of(own, CPU), Packing.of(whole, CPU), causal, may_round_scores=True)
     packed = attend(query.to(dtype), key.to(dtype), value.to(dtype)).float()
     sequences = (
         part.split(size.tolist()) for part, size in [(packed, own), (query, own), (key, whole), (value, whole)]
