@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ from cache_tools.cache.records import Ledger
 from cache_tools.cache.verify import require_whole, summarise
 from cache_tools.commands import console
 from cache_tools.commands.flag_groups import with_flag_groups
+from cache_tools.corpus.writing import json_line
 from cache_tools.errors import UserError
 from cache_tools.reporting import format_bytes, printable
 
@@ -95,14 +97,27 @@ def corpus(request: console.CorpusFlags, as_json: console.JsonOption = False) ->
     pairs = read_corpus(request.files, *request.languages, request.columns)
     if as_json:
         pairs.skipped.warn(pairs.name)
-        # Escaped, so that tools which end a line at U+2028 or U+0085 still see one pair a line.
-        separators = {0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"}
-        for pair in pairs:
-            print(json.dumps(pair.as_record(), ensure_ascii=False).translate(separators))
+        sys.stdout.writelines(json_line(pair.as_record()) for pair in pairs)
     else:
         from cache_tools.corpus.summary import describe_corpus
 
         print(*describe_corpus(pairs), sep="\n")
+
+
+@app.command()
+@with_flag_groups
+def clean(
+    request: console.CorpusFlags,
+    out: Annotated[Path, typer.Option(help="The .jsonl file for the pairs that are kept.")],
+) -> None:
+    """Drop duplicates, untranslated pairs, and pairs whose lengths, language, numbers or placeholders do not fit."""
+    from cache_tools.corpus import cleaning
+
+    cleaned = cleaning.clean(request, out)
+    listed = f"{cleaning.dropped_list(out)} lists the other {len(cleaned.dropped):,}"
+    print(f"Kept {len(cleaned.kept):,} pairs in {out}. {listed}.")
+    for reason, count in cleaned.counts.items():
+        print(f"{count:>9,}  {reason}")
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from cache_tools.commands.flag_groups import FlagGroup
-from cache_tools.corpus.request import CorpusRequest
+from cache_tools.commands.flag_groups import FlagGroup, with_flag_groups
+from cache_tools.corpus.request import CorpusRequest, TrainingData
 from cache_tools.errors import UserError, describe_error
 from cache_tools.reporting import log
 
@@ -29,13 +29,26 @@ SampleOption = Annotated[int | None, typer.Option(min=1, help="Use a seeded rand
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def read_corpus_flags(
+def _corpus_request(
     corpus: CorpusArgument, source_lang: SourceLangOption, target_lang: TargetLangOption, columns: ColumnsOption = None
 ) -> CorpusRequest:
     return CorpusRequest(corpus, source_lang, target_lang, columns)
 
 
-CorpusFlags = Annotated[CorpusRequest, FlagGroup(read_corpus_flags)]
+CorpusFlags = Annotated[CorpusRequest, FlagGroup(_corpus_request)]
+
+
+def _training_data(
+    corpus: CorpusFlags,
+    valid: Annotated[
+        list[str] | None, typer.Option(help="The validation set; twice for two files. [default: drawn from the corpus]")
+    ] = None,
+    test: Annotated[list[str] | None, typer.Option(help="The test set, likewise.")] = None,
+) -> TrainingData:
+    return TrainingData(corpus, corpus.alike(valid), corpus.alike(test))
+
+
+TrainingDataFlags = Annotated[TrainingData, FlagGroup(with_flag_groups(_training_data))]
 
 
 def new_app(description: str) -> typer.Typer:

@@ -53,10 +53,14 @@ def last_pairs(pairs: Iterable[Pair]) -> list[Pair]:
 class HeldOutSentences:
     """The sentences that `nmt train` or `nmt pivot` would hold out of a corpus. A teacher must not learn from them."""
 
-    def __init__(self, corpus: Iterable[Pair]) -> None:
-        """`corpus` is read twice."""
-        valid, test = drawn_sets(real_pairs(corpus))
-        pairs = [*valid, *test, *(last_pairs(real_pairs(corpus)) if valid else ())]
+    def __init__(self, corpus: Iterable[Pair], valid: Sequence[Pair] = (), test: Sequence[Pair] = ()) -> None:
+        """Nothing is drawn from `corpus` if `valid` is given. Otherwise it is read twice."""
+        drawn: list[Pair] = []
+        if not valid:
+            valid, drawn = drawn_sets(real_pairs(corpus))
+            drawn += last_pairs(real_pairs(corpus)) if valid else ()
+        self.valid = valid
+        self.pairs = pairs = [*valid, *test, *drawn]
         self._sources = {sentence_key(pair.source) for pair in pairs}
         self._targets = {sentence_key(pair.target) for pair in pairs}
 

@@ -56,7 +56,11 @@ def resolve(config: Config, pairs: int, stored: Mapping[str, Any], layout: str =
 
     distill = _filled(config.distill, _within("distill", defaults | dict(stored)))
     if isinstance(config, TrainConfig):
-        defaults["label_smoothing"] = label_smoothing(distill, *config.cache)
+        defaults["label_smoothing"] = label_smoothing(distill, *config.all_data)
+        is_mixed = len({data.cache is None for data in config.all_data}) == 2
+        defaults["corpus_label_smoothing"] = (
+            smoothing if is_mixed and "label_smoothing" not in config.model_fields_set else None
+        )
     if isinstance(config, PivotConfig):
         first_distill = _filled(config.stage1.distill, distill.model_dump())
         defaults |= {
@@ -111,8 +115,11 @@ def _model_for(config: StoredRun, pairs: int) -> str:
     if isinstance(config, PivotConfig):
         has_mongolian = "mn" in map(base_code, (config.source_lang, config.target_lang))
         return "facebook/mbart-large-50" if has_mongolian else "facebook/mbart-large-cc25"
-    small, base = (100_000, 1_000_000) if isinstance(config, LanguageModelConfig) else (20_000, 150_000)
-    return "tiny" if pairs < small else "small" if pairs < base else "base"
+    return size_for(pairs, 100_000, 1_000_000) if isinstance(config, LanguageModelConfig) else size_for(pairs)
+
+
+def size_for(pairs: int, small_from: int = 20_000, base_from: int = 150_000) -> str:
+    return "tiny" if pairs < small_from else "small" if pairs < base_from else "base"
 
 
 def _of_model(config: StoredRun, model: str, pairs: int, layout: str) -> Defaults:

@@ -14,7 +14,7 @@ from trainer.config.schema import Data, Distill, Stage1, StoredRun, spelled_out
 
 Config = TypeVar("Config", bound=StoredRun)
 _SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}
-_DATA_KEYS = ("corpus", "valid", "test", "to_pivot", "from_pivot", "direct")
+_DATA_KEYS = ("data", "corpus", "valid", "test", "to_pivot", "from_pivot", "direct")
 
 
 class _TextLoader(yaml.BaseLoader):

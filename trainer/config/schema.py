@@ -107,6 +107,10 @@ class Training(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     gradient_checkpointing: bool = False
 
+    @property
+    def smoothing_without_teacher(self) -> float:
+        return self.label_smoothing
+
 
 class StoredRun(Training):
     """What every command that trains has."""
@@ -144,27 +148,49 @@ class RunConfig(StoredRun):
     add_languages: dict[str, str] = Field(default_factory=dict)
 
 
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 def _as_caches(value: Any) -> Any:
-    entries = value if isinstance(value, list) else [] if value is None else [value]
-    return [{"cache": entry} if isinstance(entry, str | Path) else entry for entry in entries]
+    return [{"cache": entry} if isinstance(entry, str | Path) else entry for entry in _as_list(value)]
 
 
 class TrainConfig(RunConfig):
+    data: Annotated[list[Data], BeforeValidator(_as_list), Field(min_length=1)] | None = None
     cache: Annotated[list[Data], BeforeValidator(_as_caches)] = Field(default_factory=list)
     corpus: Data | None = None
     target_tokenizer: str | None = None
     source_pieces: PositiveInt = 16000
     embeddings: Literal["teacher", "random"] = "teacher"
+    corpus_label_smoothing: Share | None = None  # for the corpora among caches; None is label_smoothing
+
+    @property
+    def smoothing_without_teacher(self) -> float:
+        return self.label_smoothing if self.corpus_label_smoothing is None else self.corpus_label_smoothing
+
+    @property
+    def sources(self) -> dict[str, list[Data]]:
+        """The training data, under the one key that gives it."""
+        given = {"data": self.data, "cache": self.cache, "corpus": self.corpus and [self.corpus]}
+        return {key: entries for key, entries in given.items() if entries}
+
+    @property
+    def all_data(self) -> list[Data]:
+        return [data for entries in self.sources.values() for data in entries]
 
     @model_validator(mode="after")
     def check(self) -> Self:
-        if bool(self.cache) == bool(self.corpus):
-            raise ValueError("expected either cache (to distil) or corpus (to train without a teacher)")
+        if len(self.sources) != 1:
+            raise ValueError(
+                "expected either cache (to distil), corpus (to train without a teacher) or data (a list of both)"
+            )
         if any(data.corpus for data in self.cache) or (self.corpus and self.corpus.cache):
-            raise ValueError("expected caches under cache, and text files under corpus")
-        if self.corpus and not (self.source_lang and self.target_lang):
+            raise ValueError("expected caches under cache and text files under corpus, or both under data")
+        has_cache = any(data.cache for data in self.all_data)
+        if not has_cache and not (self.source_lang and self.target_lang):
             raise ValueError("corpus needs source_lang and target_lang")
-        if self.cache and self.target_tokenizer:
+        if has_cache and self.target_tokenizer:
             raise ValueError("a cache brings its own tokenizer: target_tokenizer is for a corpus")
         is_student = self.model in ("auto", *STUDENT_SIZES)
         others = {"layout", "add_languages"} if is_student else {"target_tokenizer", "source_pieces", "embeddings"}

@@ -48,7 +48,10 @@ def model_card(languages: Sequence[str], provenance: Provenance, scores: Mapping
         )
     if any("llama" in (teacher["name"] + teacher["licence"]).lower() for teacher in teachers):
         lines.append(_LLAMA_TERMS + "\n")
-    lines += [] if teachers else ["No teacher was used.\n"]
+    if provenance.has_synthetic_pairs:
+        lines.append("A model wrote some of the training pairs, and its licence may apply to this one.\n")
+    elif not teachers:
+        lines.append("No teacher was used.\n")
     for name, score in scores.items():
         lines.append(
             f"On {score['pairs']:,} {name} pairs, with beam {score['beam']}: BLEU {score['bleu']:.2f} "

@@ -1,6 +1,5 @@
 """The steps that `nmt train` and `nmt pivot` share, from a claimed run folder to a scored model."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 
 from cache_tools.corpus.pairs import Pair
+from cache_tools.corpus.writing import write_records
 from cache_tools.reporting import log
 from cache_tools.storage import durable
 from trainer import ranks
@@ -62,6 +62,7 @@ class Session:
         for task, repeats in zip(tasks, mixture.repeats(updates), strict=True):
             log.info("%s is seen %.3g times in %s updates", task.source.name, repeats, f"{updates:,}")
             self.provenance.length_ratios[str(task.direction)] = task.length_ratio
+            self.provenance.has_synthetic_pairs |= bool(task.source.tagged or task.source.synthetic_pairs)
             if task.teacher:
                 self.provenance.add_teacher(task.teacher.cache.manifest)
         sets = {direction: ValidationSet(pairs, self._settings(direction)) for direction, pairs in valid.items()}
@@ -91,8 +92,7 @@ class Session:
                     {"source": pair.source, "target": pair.target, "hypothesis": own}
                     for pair, own in zip(pairs, translations, strict=True)
                 )
-                lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-                durable.write_file(folder / f"{name}.jsonl", lines.encode())
+                write_records(folder / f"{name}.jsonl", rows)
             self.provenance.save(scratch)
             card = model_card(direction, self.provenance, scores)
             (scratch / "README.md").write_text(card, encoding="utf-8")

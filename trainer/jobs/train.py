@@ -14,22 +14,20 @@ from trainer.models.student import Student
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.runs.claim import claimed, earlier_result, finish, prepare
 from trainer.runs.provenance import Provenance
-from trainer.runs.run_folder import RunFolder
+from trainer.runs.run_folder import RunFolder, Start
 
 
 def train(config: TrainConfig) -> dict[str, Any]:
     start = prepare(config)
-    first, *others = [config.corpus] if config.corpus else config.cache
-    sources = [Source.open(first, config.source_lang, config.target_lang, start.format_version)]
+    sources = _open_sources(config, start)
     direction = sources[0].direction
-    sources += [Source.open(data, *direction, start.format_version) for data in others]
     given = {name: open_optional(getattr(config, name), direction, start) for name in ("valid", "test")}
     config = config.model_copy(update={"source_lang": direction.source, "target_lang": direction.target})
     layout = Provenance.of_checkpoint(config.model).layout
     resolved = resolve(config, sum(source.size for source in sources), start.defaults, layout)
     config = resolved.config
 
-    inputs = {"corpus" if config.corpus else "cache": sources}
+    inputs = dict.fromkeys(config.sources, sources)
     with claimed(resolved, {**inputs, **{name: [source] for name, source in given.items()}}) as run:
         if result := earlier_result(run, config):
             return result
@@ -42,6 +40,14 @@ def train(config: TrainConfig) -> dict[str, Any]:
         return finish(run, config, {"training": training, "overlap": overlap, "scores": scores})
 
 
+def _open_sources(config: TrainConfig, start: Start) -> list[Source]:
+    """The languages are the config's, or else those of its first cache."""
+    entries = config.all_data
+    leading = next((data for data in entries if data.cache), entries[0])
+    first = Source.open(leading, config.source_lang, config.target_lang, start.format_version)
+    return [first if data is leading else Source.open(data, *first.direction, start.format_version) for data in entries]
+
+
 def _family(config: TrainConfig, sources: Sequence[Source], run: RunFolder) -> Family:
     if config.model not in STUDENT_SIZES:
         from trainer.models.mbart import Mbart  # transformers is slow to import, and students do without it
@@ -49,4 +55,5 @@ def _family(config: TrainConfig, sources: Sequence[Source], run: RunFolder) -> F
         return Mbart(config, sources, sources[0].direction)
     ranks.by_leader(lambda: run.keep_vocabulary(lambda folder: StudentVocabulary.build(config, sources).save(folder)))
     from_teacher = config.embeddings == "teacher" and config.distill.weight > 0
-    return Student(config.model, StudentVocabulary.load(run.vocabulary), sources[0].cache if from_teacher else None)
+    cache = next((source.cache for source in sources if source.cache and from_teacher), None)
+    return Student(config.model, StudentVocabulary.load(run.vocabulary), cache)

@@ -103,9 +103,9 @@ class Updater:
                 self._dtype,
             )
 
-        return Objective(
-            self._training.label_smoothing, distill, teacher_probs if teacher and distill.weight else None, measures_kl
-        )
+        if teacher and distill.weight:
+            return Objective(self._training.label_smoothing, distill, teacher_probs, measures_kl)
+        return Objective(self._training.smoothing_without_teacher, distill, None, measures_kl)
 
 
 def _share_one_buffer(parameters: Sequence[Tensor]) -> Tensor:
