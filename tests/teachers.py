@@ -10,10 +10,12 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import torch
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, LlamaTokenizer, PreTrainedTokenizerFast
 
+from cache_tools import open_cache
 from tests.support import SAMPLE_PAIRS
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -133,3 +135,14 @@ class Plain:
         """Row t predicts the target's token t, and the last row its end."""
         before = self.ids(prompt)
         return self.model(torch.tensor([before + self.ids(target)])).logits[0, len(before) - 1 :]
+
+
+def distances(path, plain):
+    """The total variation of each cached position from the model's own distribution at τ = 2."""
+    found = []
+    for pair in open_cache(path):
+        prompt = plain.ids(plain.chat(CONCISE.format(pair.source)))
+        with torch.no_grad():
+            logits = plain.model(torch.tensor([prompt + pair.target_ids[:-1]])).logits[0, len(prompt) - 1 :]
+        found += list(np.abs((logits / 2).softmax(dim=1).numpy() - np.exp(pair.log_probs())).sum(axis=1) / 2)
+    return np.array(found)

@@ -19,7 +19,7 @@ from teacher_server.model.engines.torch_engine import TorchEngine
 from teacher_server.model.options import EngineOptions
 from tests.families import PACKED, PLAIN, family_teacher
 from tests.support import SAMPLE_PAIRS, precompute, run
-from tests.teachers import CONCISE, Plain, small_teacher, templated_teacher
+from tests.teachers import CONCISE, Plain, distances, small_teacher, templated_teacher
 from tests.test_loss import student_view
 from trainer.config.schema import Distill
 
@@ -36,17 +36,6 @@ TRANSLATING_CHAT = (
 @pytest.fixture(autouse=True)
 def fixed_date(monkeypatch):
     monkeypatch.setattr(chat_template_utils, "datetime", SimpleNamespace(now=lambda: datetime(2024, 7, 26)))
-
-
-def distances(path, plain):
-    """The total variation of each cached position from the model's own distribution at τ = 2."""
-    found = []
-    for pair in open_cache(path):
-        prompt = plain.ids(plain.chat(CONCISE.format(pair.source)))
-        with torch.no_grad():
-            logits = plain.model(torch.tensor([prompt + pair.target_ids[:-1]])).logits[0, len(prompt) - 1 :]
-        found += list(np.abs((logits / 2).softmax(dim=1).numpy() - np.exp(pair.log_probs())).sum(axis=1) / 2)
-    return np.array(found)
 
 
 @pytest.mark.parametrize("family", PACKED | PLAIN)

@@ -14,7 +14,7 @@ from tests.support import ROOT, SAMPLE_PAIRS, precompute, run
 from trainer.models.student import SIZES
 
 
-@pytest.fixture(params=["format-1"])
+@pytest.fixture(params=["format-1", "format-2"])
 def expected(request, tmp_path, monkeypatch):
     with tarfile.open(ROOT / "tests" / "stored" / f"{request.param}.tar.xz") as tar:
         tar.extractall(tmp_path, filter="data")

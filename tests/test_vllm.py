@@ -12,8 +12,9 @@ from teacher_server.model.opening import open_teacher
 from teacher_server.model.options import EngineOptions, TeacherRequest
 from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.prompting.templates import Template
+from tests.families import LONG_ROPE, PACKED
 from tests.support import DE_EN, SAMPLE_PAIRS, precompute, shell, write_tsv
-from tests.teachers import SMOL, small_teacher
+from tests.teachers import SMOL, Plain, distances, small_teacher
 
 pytestmark = pytest.mark.vllm
 # Long enough that a repeat finds its target in vLLM's prefix cache, which holds whole blocks.
@@ -35,6 +36,26 @@ def test_both_engines_write_the_same_cache(tmp_path, where, monkeypatch):
         assert ours.target_ids == theirs.target_ids
         np.testing.assert_allclose(ours.positions.top_log_probs, theirs.positions.top_log_probs, atol=2e-3)
         assert np.abs(np.exp(ours.log_probs()) - np.exp(theirs.log_probs())).sum(axis=1).mean() / 2 < 0.01
+
+
+@pytest.mark.parametrize("family", sorted(PACKED.keys() - {"llama"}))
+def test_a_family_is_cached_as_in_transformers(tmp_path, family):
+    settings = PACKED[family][1] | {"hidden_size": 128, "initializer_range": 0.1}  # vLLM has no heads under 32 wide
+    if family == "phi3":
+        settings["rope_parameters"] = LONG_ROPE | {"short_factor": [1.5] * 16, "long_factor": [4.0] * 16}
+    folder = small_teacher(tmp_path / "model", family=family, **settings)
+    path = precompute(folder, tmp_path / "c", "--engine", "vllm", "--tail-rank", "full", limit=14)
+    assert distances(path, Plain(folder)).max() < 0.01
+
+
+def test_an_adapter_is_merged_into_its_base(tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    plain = Plain(small_teacher(tmp_path / "base", hidden_size=128, initializer_range=0.1))
+    plain.model = get_peft_model(plain.model, LoraConfig(target_modules="all-linear", init_lora_weights=False))
+    plain.model.save_pretrained(tmp_path / "adapter")
+    path = precompute(tmp_path / "adapter", tmp_path / "c", "--engine", "vllm", "--tail-rank", "full", limit=9)
+    assert distances(path, plain).max() < 0.01 and distances(path, Plain(tmp_path / "base")).mean() > 0.05
 
 
 def test_scoring_and_translating_take_turns_with_one_copy_of_the_model(tmp_path):
