@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import typer
 
-from benchmarks.measuring import product_rate, seconds
+from benchmarks.measuring import seconds
 from benchmarks.shapes import (
     LLAMA_TOKENS,
     MBART_LARGE,
@@ -23,6 +23,7 @@ from benchmarks.table import HEADER, Row, rates
 from benchmarks.teacher_peers import sorted_loop
 from cache_tools.arrays import runs_within
 from cache_tools.compute.device import choose_device, choose_dtype, reuse_freed_memory
+from cache_tools.compute.products import product_rate
 from teacher_server.caching.basis import fit_tail
 from teacher_server.caching.compression import TailCoder, compress
 from teacher_server.model.engines.torch_engine import TorchEngine

@@ -21,17 +21,6 @@ def seconds(work, *arguments) -> float:
     return time.perf_counter() - start
 
 
-def product_rate(device, dtype) -> float:
-    """Floating-point operations a second in a large matrix product, at best."""
-    import torch
-
-    from cache_tools.compute.products import linear
-
-    size = 8192 if device.type == "cuda" else 3072
-    matrix = torch.randn(size, size, device=device).to(dtype)
-    return 2 * size**3 / min(seconds(linear, matrix, matrix) for _ in range(10))
-
-
 def peak_bytes() -> int:
     """Of this process so far: on the GPU if it has used one, and otherwise on the host."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():

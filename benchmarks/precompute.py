@@ -9,10 +9,11 @@ from pathlib import Path
 
 from benchmarks import teacher_peers
 from benchmarks.inputs import SMOL, Inputs, Text
-from benchmarks.measuring import ROOT, apart, command, product_rate, seconds
+from benchmarks.measuring import ROOT, apart, command, seconds
 from benchmarks.shapes import needed_operations
 from benchmarks.table import Row, rates, times
 from cache_tools.compute.device import choose_device, choose_dtype
+from cache_tools.compute.products import product_rate
 from teacher_server.caching.precompute import Precompute
 from teacher_server.caching.request import CacheRequest
 from teacher_server.caching.shard_maker import ShardMaker

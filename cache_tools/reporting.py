@@ -3,11 +3,27 @@
 import io
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, NoReturn
 
 from tqdm import tqdm
 
 log = logging.getLogger("stillhouse")
+
+
+@contextmanager
+def visible_log() -> Iterator[None]:
+    """Turns the log on for a call from Python. It goes to stderr, unless the program has set logging up."""
+    handler, level = logging.NullHandler() if log.hasHandlers() else logging.StreamHandler(), log.level
+    log.addHandler(handler)
+    log.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 class _LogLines(io.StringIO):
@@ -25,6 +41,10 @@ def progress_bar(**options: Any) -> "tqdm[NoReturn]":
 
 def format_bytes(count: float) -> str:
     return tqdm.format_sizeof(count, "B")
+
+
+def format_seconds(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
 
 
 def printable(text: str) -> str:

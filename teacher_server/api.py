@@ -6,23 +6,32 @@ import importlib.util
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cache_tools import open_cache
-from cache_tools.corpus.request import CorpusRequest
+from cache_tools.corpus.request import CorpusRequest, TrainingData
 from cache_tools.errors import UserError
+from teacher_server.adapting.request import AdaptRequest
 from teacher_server.caching.progress import show_progress
 from teacher_server.caching.request import CacheRequest, check_temperature
+from teacher_server.expanding.request import ExpandRequest
 from teacher_server.model.opening import open_teacher
-from teacher_server.model.options import EngineOptions, TeacherRequest
+from teacher_server.model.options import DEFAULT_TEACHER, EngineOptions, TeacherIdentity, TeacherRequest
 from teacher_server.prompting.templates import TRANSLATING_PROMPT, Template
 
 if TYPE_CHECKING:
     from cache_tools.storage.locations import Location
+    from teacher_server.adapting.adaptation import Adapted
+    from teacher_server.expanding.expansion import Expanded
     from teacher_server.inspecting.audit import Audit
     from teacher_server.inspecting.probe_report import PromptReport
     from teacher_server.service.client import Service
+
+
+# Sentences. A batch keeps the device busy, and is all that a kill can cost.
+_WRITING_BATCHES = {"cpu": 256, "cuda": 4096, "ray": 1024}
 
 
 @dataclass(frozen=True)
@@ -46,9 +55,8 @@ class Placement:
             raise UserError(f"--device is {options.device}, but Ray gives each worker its GPU. Leave it out.")
         if self.ray and importlib.util.find_spec("ray") is None:
             raise UserError("Ray is not installed. Install Stillhouse with its ray extra.")
-        if (
-            self.ray == "local"
-        ):  # Ray reads this at import. Despite its name, it keeps a cluster on loopback on Linux too
+        if self.ray == "local":
+            # Ray reads this at import. Despite its name, it keeps a cluster on loopback on Linux too.
             os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
 
     def service(self) -> Service:
@@ -71,6 +79,14 @@ class TranslateRequest:
     def __post_init__(self) -> None:
         if bool(self.shots) != bool(self.examples):
             raise UserError("--shots and --examples go together.")
+
+
+def identify(teacher: TeacherRequest, placement: Placement) -> TeacherIdentity:
+    """Finds the teacher, without loading its weights."""
+    if placement.server:
+        return placement.service().identify(teacher)
+    with open_teacher(teacher) as model:
+        return model.identity
 
 
 def precompute(
@@ -98,9 +114,13 @@ def precompute(
         job = Precompute(model, pairs, request, folder)
         job.skipped.warn(pairs.name)
         if placement.ray:
-            from teacher_server.caching.cluster import open_cluster
+            from teacher_server.caching.cluster import WorkerSetup, open_cluster
+            from teacher_server.caching.shard_maker import ShardMaker
 
-            with open_cluster(placement.ray, job.maker, teacher.options, placement.workers) as cluster:
+            new_maker = partial(ShardMaker, settings=job.maker.settings, prompt=job.maker.prompter.prompt)
+            with open_cluster(
+                placement.ray, WorkerSetup(model.identity, teacher.options, new_maker), placement.workers
+            ) as cluster:
                 show_progress(job.run(cluster))
         else:
             show_progress(job.run())
@@ -112,31 +132,85 @@ def translate(text: str | None, request: TranslateRequest, out: Path | None, tea
     from cache_tools.corpus.reader import read_sentences
 
     template, languages = Template.parse(request.prompt), (request.source_lang, request.target_lang)
-    examples = request.examples.read() if request.examples else None
+    shot_corpus = TrainingData(request.examples).read()[0] if request.examples else None
     lines = read_sentences(text)
     with open_teacher(teacher) as model:
         from teacher_server.prompting.prompts import Prompt, Prompter
-        from teacher_server.prompting.shots import choose_shots
-        from teacher_server.translating.translate_file import translate_lines
+        from teacher_server.translating.translate_file import Examples, translate_lines
 
-        shot_pool = tuple(choose_shots(examples, request.shots)) if examples else ()
-        prompter = Prompter(model.checkpoint, Prompt(template, languages, request.shots, shot_pool))
-        translate_lines(model, prompter, lines, out, request.temperature)
+        examples = Examples(shot_corpus, request.shots) if shot_corpus else None
+        prompter = Prompter(model.checkpoint, Prompt(template, languages))
+        translate_lines(model, prompter, lines, out, request.temperature, examples)
+
+
+def adapt(data: TrainingData, request: AdaptRequest, out: Path, teacher: TeacherRequest) -> Adapted:
+    """Trains the teacher on a corpus with LoRA, and saves it at `out` as a folder that any engine loads."""
+    from teacher_server.model.checkpoint import Checkpoint
+
+    corpus, held_out = data.read()
+    checkpoint = Checkpoint(teacher.name or DEFAULT_TEACHER, teacher.revision)
+
+    from cache_tools.compute.device import release_freed_memory, reuse_freed_memory
+    from teacher_server.adapting.adaptation import adapt_teacher
+
+    reuse_freed_memory()
+    try:
+        return adapt_teacher(checkpoint, teacher.options, corpus, held_out, data.corpus.languages, request, out)
+    finally:
+        release_freed_memory()
+
+
+def expand(
+    data: TrainingData, request: ExpandRequest, out: Path, teacher: TeacherRequest, placement: Placement
+) -> Expanded:
+    """Writes synthetic pairs to `out`, each marked with its origin."""
+    placement.prepare(teacher.options)
+
+    from teacher_server.caching.workers import ThisProcess
+    from teacher_server.expanding.expansion import Expansion
+
+    expansion = Expansion(data, request, out)
+    if placement.server:
+        from teacher_server.service.remote_writer import RemoteWriter
+        from teacher_server.service.schemas import MAX_SENTENCES
+
+        service = placement.service()
+        return expansion.run(ThisProcess(RemoteWriter(service)), service.identify(teacher), MAX_SENTENCES)
+    with open_teacher(teacher) as model:
+        from cache_tools.compute.device import choose_device
+        from teacher_server.translating.local_writer import LocalWriter
+
+        if not placement.ray:
+            batch_size = _WRITING_BATCHES[choose_device(teacher.options.device).type]
+            return expansion.run(ThisProcess(LocalWriter(model)), model.identity, batch_size)
+        from teacher_server.caching.cluster import WorkerSetup, open_cluster
+
+        with open_cluster(
+            placement.ray, WorkerSetup(model.identity, teacher.options, LocalWriter), placement.workers
+        ) as cluster:
+            return expansion.run(cluster, model.identity, _WRITING_BATCHES["ray"])
 
 
 def probe(
     corpus: CorpusRequest, request: CacheRequest, prompts: Sequence[str], pairs: int, teacher: TeacherRequest
 ) -> list[PromptReport]:
-    """Measures the teacher on so many pairs under each prompt, and then without the source."""
+    """Measures the teacher on so many pairs: under each prompt, without the source, and with retrieved shots."""
     whole = corpus.read()
     with open_teacher(teacher) as model:
         from teacher_server.inspecting.probe import probe_prompt
+        from teacher_server.prompting.retrieval import ShotIndex
 
-        prompts = prompts or (["concise", "paper"] if model.checkpoint.chat.template else ["plain"])
-        return [
+        has_chat = model.checkpoint.chat.template
+        reports = [
             probe_prompt(model, whole, replace(request, prompt=prompt), pairs)
-            for prompt in dict.fromkeys([*prompts, "target-only"])
+            for prompt in dict.fromkeys(
+                [*(prompts or (["concise", "paper"] if has_chat else ["plain"])), "target-only"]
+            )
         ]
+        if not prompts:
+            writing = replace(request, prompt=TRANSLATING_PROMPT if has_chat else "plain", shots=0)
+            reports.append(probe_prompt(model, whole, writing, pairs, ShotIndex(whole)))
+        return reports
 
 
 def audit(cache: str, pairs: int, temperature: float | None, moved_to: str | None, options: EngineOptions) -> Audit:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from cache_tools.commands import cli as cache_cli
+from stillhouse import cli as stillhouse_cli
 from teacher_server.commands import cli as teacher_cli
 from teacher_server.commands import precompute_cli
 from trainer.commands import cli as trainer_cli
@@ -24,6 +25,7 @@ APPS = {
     "logit-cache": cache_cli.app,
     "nmt": trainer_cli.app,
     "precompute-logits": precompute_cli.app,
+    "stillhouse": stillhouse_cli.app,
     "teacher": teacher_cli.app,
 }
 

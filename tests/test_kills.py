@@ -15,12 +15,12 @@ import pytest
 import torch
 
 from cache_tools import UserError, open_cache
+from cache_tools.compute.tensor_files import save_tensors
 from cache_tools.corpus.reader import read_corpus
 from cache_tools.errors import describe_error
 from cache_tools.storage.locations import open_folder
 from tests.serving import wait_for
 from tests.support import SAMPLE, precompute, run, train, tree
-from trainer.training.checkpoints import save_tensors
 
 # Children fork from a process that has done the slow imports, so that the kills fall in the work itself.
 CONTEXT = multiprocessing.get_context("forkserver")

@@ -91,7 +91,12 @@ def test_the_probe_measures_what_a_plain_pass_does_and_rejects_a_random_teacher(
     pairs, plain = SAMPLE_PAIRS[:24], Plain(teacher)
     corpus = write_tsv(tmp_path / "p.tsv", pairs)
     result = json.loads(run("teacher", "probe", corpus, *DE_EN, "--teacher", teacher, "--json"))
-    assert [report["prompt"] for report in result["prompts"]] == ["concise", "paper", "target-only"]
+    assert [report["prompt"] for report in result["prompts"]] == [
+        "concise",
+        "paper",
+        "target-only",
+        "labelled, 4 retrieved shots",
+    ]
     logits = torch.cat([plain.logits(plain.chat(CONCISE.format(source)), target) for source, target in pairs])
     gold = torch.tensor([token for _, target in pairs for token in [*plain.ids(target), plain.tokenizer.eos_token_id]])
     bits = torch.nn.functional.cross_entropy(logits, gold, reduction="sum").item() / math.log(2)
@@ -103,7 +108,12 @@ def test_the_probe_measures_what_a_plain_pass_does_and_rejects_a_random_teacher(
     assert not result["likely_to_help"] and "too weak in English" in result["verdict"]
 
 
-@pytest.mark.parametrize(("bits", "chrf", "helps"), [(0.8, 50, True), (1.45, 50, False), (0.8, 15, False)])
+@pytest.mark.parametrize(
+    ("bits", "chrf", "helps"), [(0.8, 50, True), (1.45, 50, False), (0.8, 15, False), (0.8, 27, None)]
+)
 def test_the_verdict_needs_both_kinds_of_evidence(bits, chrf, helps):
-    reports = [PromptReport("concise", bits, 0.9, chrf, 1, 1, 1), PromptReport("target-only", 1.5, 0.9, None, 1, 1, 1)]
+    reports = [
+        PromptReport("concise", bits, 0.9, chrf, 1, 1, 1, 32, 4),
+        PromptReport("target-only", 1.5, 0.9, None, 1, 1, 1, 32),
+    ]
     assert verdict(reports, "de")[0] is helps

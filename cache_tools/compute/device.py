@@ -1,6 +1,7 @@
 """The device and precision that suit this machine."""
 
 import ctypes
+import gc
 import platform
 
 import numpy as np
@@ -32,6 +33,7 @@ def reuse_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
+    gc.collect()
     torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

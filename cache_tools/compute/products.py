@@ -1,5 +1,7 @@
 """Matrix products that need no gradient, by the fastest route that the device has."""
 
+import timeit
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -54,3 +56,11 @@ def wide_linear(rows: Tensor, weight: Tensor) -> Tensor:
     if rows.is_cuda and rows.dtype != torch.float32:
         return torch.mm(rows, weight.T, out_dtype=torch.float32)
     return linear(rows, weight)
+
+
+def product_rate(device: torch.device, dtype: torch.dtype, cpu_size: int = 3072) -> float:
+    """Measures the floating-point operations a second in a large matrix product, at best."""
+    size = 8192 if device.type == "cuda" else cpu_size
+    matrix = torch.randn(size, size, device=device).to(dtype)
+    # Reading a value waits for a GPU to finish.
+    return 2 * size**3 / min(timeit.repeat(lambda: linear(matrix, matrix)[0, 0].item(), number=1, repeat=10))

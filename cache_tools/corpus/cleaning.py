@@ -73,11 +73,8 @@ class Cleaned:
     def counts(self) -> dict[str, int]:
         return dict(Counter(reason for _, reason in self.dropped).most_common())
 
-    def write(self, out: Path) -> None:
-        write_records(
-            dropped_list(out), ({"line": pair.line, "reason": why} | pair.as_record() for pair, why in self.dropped)
-        )
-        write_records(out, map(Pair.as_record, self.kept))
+    def write_dropped(self, path: Path) -> None:
+        write_records(path, ({"line": pair.line, "reason": why} | pair.as_record() for pair, why in self.dropped))
 
 
 def dropped_list(out: Path) -> Path:
@@ -111,5 +108,6 @@ def clean(request: CorpusRequest, out: Path) -> Cleaned:
             f"{out} is the input, or a file that clean did not write, so it was left alone. Choose another --out."
         )
     cleaned = clean_corpus(request.read(), request.languages)
-    cleaned.write(out)
+    cleaned.write_dropped(dropped_list(out))
+    write_records(out, map(Pair.as_record, cleaned.kept))
     return cleaned

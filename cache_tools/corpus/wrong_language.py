@@ -1,11 +1,11 @@
 """Noticing a sentence that is not in its corpus's language."""
 
-from cache_tools.text.words import words
 import tempfile
 from collections.abc import Sequence
 
 from cache_tools.storage.durable import naming
 from cache_tools.text.languages import base_code
+from cache_tools.text.words import words
 
 _LEAST_WORDS = 6  # fewer may well be a name or a borrowed term
 _LEAST_MARGIN = 0.5  # nats a byte, by which another language has to be likelier

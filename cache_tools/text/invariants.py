@@ -13,7 +13,9 @@ _NUMBER = re.compile(r"\d+(?:[.,'’ \u00a0\u202f]\d{3}(?!\d))*")
 
 
 def placeholders(text: str) -> Counter[str]:
-    return Counter(found["format"] or found["name"] or found[0] for found in _PLACEHOLDER.finditer(text) if found[0] != "%%")
+    return Counter(
+        found["format"] or found["name"] or found[0] for found in _PLACEHOLDER.finditer(text) if found[0] != "%%"
+    )
 
 
 def numbers(text: str) -> set[str]:

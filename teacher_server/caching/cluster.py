@@ -6,38 +6,43 @@ import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
 from typing import Any
 
 import ray
 import torch
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 
-from cache_tools.cache.manifest import Settings
 from cache_tools.errors import UserError
 from cache_tools.reporting import log
-from teacher_server.caching.shard_maker import ShardMaker, Steps
-from teacher_server.caching.workers import WorkItem
+from teacher_server.caching.workers import Steps, TeacherUser, WorkItem
 from teacher_server.model.checkpoint import Checkpoint
-from teacher_server.model.options import EngineOptions
+from teacher_server.model.options import EngineOptions, TeacherIdentity
 from teacher_server.model.teacher import Teacher
-from teacher_server.prompting.prompts import Prompt
 
 _MOST_LOSSES = 4  # of one item, or of each worker while it loads; past that, the work itself is killing them
 _WAITING_NOTICE_SECONDS = 60
 
 
+@dataclass(frozen=True)
+class WorkerSetup:
+    teacher: TeacherIdentity
+    options: EngineOptions
+    new_user: Callable[[Teacher], TeacherUser]
+
+
 class _Worker:
-    def load(self, settings: Settings, prompt: Prompt, options: EngineOptions, cores: int | None) -> None:
+    def load(self, setup: WorkerSetup, cores: int | None) -> None:
         if cores:
             torch.set_num_threads(cores)
-        checkpoint = Checkpoint(settings.teacher, settings.revision)
-        if checkpoint.revision != settings.revision:
-            raise UserError(f"{settings.teacher} holds other files on a worker. Copy the same folder to every node.")
-        self._maker = ShardMaker(Teacher(checkpoint, options), settings, prompt)
-        self._maker.teacher.load()
+        checkpoint = Checkpoint(setup.teacher.name, setup.teacher.revision)
+        if checkpoint.revision != setup.teacher.revision:
+            raise UserError(f"{setup.teacher.name} holds other files on a worker. Copy the same folder to every node.")
+        self._user = setup.new_user(Teacher(checkpoint, setup.options))
+        self._user.load()
 
     def do(self, work: Callable[..., Steps[Any]], *arguments: Any) -> tuple[int, Any]:
-        steps, positions = work(self._maker, *arguments), 0
+        steps, positions = work(self._user, *arguments), 0
         try:
             while True:
                 positions += next(steps)
@@ -46,18 +51,18 @@ class _Worker:
 
 
 @contextmanager
-def open_cluster(address: str, maker: ShardMaker, options: EngineOptions, count: int | None) -> Iterator["Cluster"]:
+def open_cluster(address: str, setup: WorkerSetup, count: int | None) -> Iterator["Cluster"]:
     """It connects only once there is work to do. Ray prints its notices to stdout, which is for results."""
     with redirect_stdout(sys.stderr):
         try:
-            yield Cluster(address, maker, options, count)
+            yield Cluster(address, setup, count)
         finally:
             ray.shutdown()
 
 
 class Cluster:
-    def __init__(self, address: str, maker: ShardMaker, options: EngineOptions, count: int | None) -> None:
-        self._address, self._maker, self._options, self._count = address, maker, options, count
+    def __init__(self, address: str, setup: WorkerSetup, count: int | None) -> None:
+        self._address, self._setup, self._count = address, setup, count
         self._idle: deque[Any] = deque()
         self._calls: dict[Any, tuple[Any, WorkItem | None]] = {}  # each one's worker and item; None until it is ready
         self._losses: Counter[int] = Counter()
@@ -66,8 +71,8 @@ class Cluster:
         if ray.is_initialized():
             return
         _connect(self._address)
-        self._size, self._resources = _divide_cluster(self._options, self._count)
-        log.info("Loading %s on %d workers", self._maker.settings.teacher, self._size)
+        self._size, self._resources = _divide_cluster(self._setup.options, self._count)
+        log.info("Loading %s on %d workers", self._setup.teacher.name, self._size)
         for _ in range(self._size):
             self._add_worker()
         while not self._idle:
@@ -103,7 +108,7 @@ class Cluster:
         """Ray starts it as soon as a node has room, which may be one that has yet to join."""
         worker: Any = ray.remote(_Worker).options(**self._resources, scheduling_strategy="SPREAD").remote()
         cores = None if self._resources["num_gpus"] else self._resources["num_cpus"]
-        call = worker.load.remote(self._maker.settings, self._maker.prompter.prompt, self._options, cores)
+        call = worker.load.remote(self._setup, cores)
         self._calls[call] = worker, None
 
     def _next_event(self, lost: deque[WorkItem]) -> tuple[WorkItem, tuple[int, Any]] | None:
@@ -119,7 +124,7 @@ class Cluster:
         except (RayActorError, OutOfMemoryError, ObjectLostError) as error:
             self._losses[id(item)] += 1
             if self._losses[id(item)] > _MOST_LOSSES * (1 if item else self._size):
-                raise UserError(f"Workers keep dying. Finished shards are kept. The last one: {error}") from None
+                raise UserError(f"Workers keep dying. Finished work is kept. The last one: {error}") from None
             log.warning("A worker was lost. Another will redo its work.")
             lost.extend([item] if item else [])
             ray.kill(worker)

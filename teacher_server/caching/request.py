@@ -7,7 +7,7 @@ from typing import Literal
 from cache_tools.cache.manifest import Settings
 from cache_tools.errors import UserError
 from teacher_server.model.options import TeacherIdentity
-from teacher_server.prompting.templates import Template
+from teacher_server.prompting.templates import MAX_SHOTS, Template
 
 MAX_TOP_K = 1024
 MAX_TEMPERATURE = 100
@@ -25,6 +25,11 @@ class CacheRequest:
 
     def __post_init__(self) -> None:
         check_temperature(self.temperature)
+        for name, least, most in (("top_k", 1, MAX_TOP_K), ("shots", 0, MAX_SHOTS)):
+            if not least <= getattr(self, name) <= most:
+                raise UserError(f"{name} is {getattr(self, name)}. Expected {least} to {most}.")
+        if self.tail_rank != "full" and self.tail_rank < 0:
+            raise UserError(f"tail_rank is {self.tail_rank}. Expected a whole number from 0, or full.")
 
 
 def cache_settings(teacher: TeacherIdentity, request: CacheRequest, corpus_digest: str) -> Settings:

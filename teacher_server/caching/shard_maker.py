@@ -1,8 +1,7 @@
 """The teacher's share of a precompute: pairs in, arrays and files out. It runs here, or on a worker of a cluster."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -15,12 +14,10 @@ from cache_tools.cache.tail import Positions, concatenate
 from cache_tools.corpus.pairs import Pair
 from teacher_server.caching.basis import fit_tail
 from teacher_server.caching.compression import TailCoder, compress
+from teacher_server.caching.workers import Steps
 from teacher_server.model.engines.interface import Engine
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompt, Prompter
-
-T = TypeVar("T")
-Steps: TypeAlias = Generator[int, None, T]  # yields the positions that it has computed, and can be left at any yield
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,9 @@ class ShardMaker:
         self.teacher, self.settings = teacher, settings
         self.prompter = Prompter(teacher.checkpoint, prompt)
         self._coder: TailCoder | None = None
+
+    def load(self) -> None:
+        self.teacher.load()
 
     def states(self, pairs: Sequence[Pair]) -> Steps[Array]:
         """[the pairs' target positions, width]"""

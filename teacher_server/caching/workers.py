@@ -1,17 +1,24 @@
-"""What a precompute asks of whoever runs its teacher, and the one worker that is this process."""
+"""What a job asks of whoever runs its teacher, and the one worker that is this process."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from teacher_server.caching.shard_maker import ShardMaker, Steps
+T = TypeVar("T")
+Steps: TypeAlias = Generator[int, None, T]  # yields how much it has done, and can be left at any yield
+
+
+class TeacherUser(Protocol):
+    """What a worker keeps from one item to the next, such as a `ShardMaker`."""
+
+    def load(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class WorkItem:
     """A part of the work. Any worker can do it, and doing it twice changes nothing."""
 
-    work: Callable[..., Steps[Any]]  # a method of ShardMaker
+    work: Callable[..., Steps[Any]]  # is given the worker's TeacherUser, and then the arguments
     arguments: tuple[Any, ...]
     keep: Callable[[Any], None]  # is given the result, once, in the process that asked
 
@@ -24,20 +31,20 @@ class Workers(Protocol):
         """A stand-in for a large argument that many items have."""
 
     def do(self, items: Iterable[WorkItem]) -> Iterator[int]:
-        """Yields the positions that have been computed, and also after each result is kept."""
+        """Yields how much has been done, and also after each result is kept."""
 
 
 class ThisProcess:
-    def __init__(self, maker: ShardMaker) -> None:
-        self._maker = maker
+    def __init__(self, user: TeacherUser) -> None:
+        self._user = user
 
     def start(self) -> None:
-        self._maker.teacher.load()
+        self._user.load()
 
     def shared(self, value: Any) -> Any:
         return value
 
     def do(self, items: Iterable[WorkItem]) -> Iterator[int]:
         for item in items:
-            item.keep((yield from item.work(self._maker, *item.arguments)))
+            item.keep((yield from item.work(self._user, *item.arguments)))
             yield 0

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,9 +11,12 @@ from cache_tools.commands import console
 from cache_tools.commands.flag_groups import with_flag_groups
 from cache_tools.corpus.request import CorpusRequest
 from teacher_server import api
+from teacher_server.adapting.request import AdaptRequest
 from teacher_server.caching.request import CacheRequest
 from teacher_server.commands import flags
+from teacher_server.expanding.request import ExpandRequest
 from teacher_server.model.opening import open_teacher
+from teacher_server.model.options import EngineOptions, TeacherRequest
 from teacher_server.prompting.templates import read_prompt
 
 app = console.new_app("Serve, try and check a teacher.")
@@ -62,7 +65,7 @@ def translate(
     prompt: flags.PromptOption = api.TranslateRequest.prompt,
     shots: flags.ShotsOption = api.TranslateRequest.shots,
     examples: Annotated[
-        list[str] | None, typer.Option(help="A corpus to take shots from; twice for two files.")
+        list[str] | None, typer.Option(help="A corpus to retrieve each line's shots from; twice for two files.")
     ] = None,
     columns: console.ColumnsOption = None,
     temperature: Annotated[
@@ -77,11 +80,69 @@ def translate(
 
 @app.command()
 @with_flag_groups
+def adapt(
+    data: console.TrainingDataFlags,
+    out: Annotated[Path, typer.Option(help="The folder for the adapted teacher. Resumable.")],
+    teacher: flags.TeacherOption = None,
+    revision: flags.RevisionOption = None,
+    device: flags.DeviceOption = EngineOptions.device,
+    dtype: Annotated[Literal["auto", "float32", "bfloat16"], typer.Option()] = "auto",
+    epochs: int = AdaptRequest.epochs,
+    rank: Annotated[int, typer.Option(help="LoRA's.")] = AdaptRequest.rank,
+    learning_rate: float = AdaptRequest.learning_rate,
+    batch_pairs: int = AdaptRequest.batch_pairs,
+    max_pairs: Annotated[int, typer.Option(help="A larger corpus is sampled.")] = AdaptRequest.max_pairs,
+    both_directions: Annotated[
+        bool, typer.Option("--both-directions/--one-direction", help="Back-translating and inventing need both.")
+    ] = AdaptRequest.both_directions,
+    prompt: Annotated[str | None, typer.Option(help="[default: labelled and concise in turn]")] = None,
+) -> None:
+    """Teach the teacher a corpus's style and terms with LoRA, and save it as a new teacher."""
+    request = AdaptRequest(
+        epochs, rank, learning_rate, batch_pairs, max_pairs, both_directions, prompt and read_prompt(prompt)
+    )
+    adapted = api.adapt(
+        data, request, out, TeacherRequest(teacher, revision, EngineOptions(device=device, dtype=dtype))
+    )
+    print(
+        f"{out} is adapted to {adapted.pairs:,} pairs. The held-out loss went from {adapted.loss_before:.3f} to "
+        f"{adapted.loss_after:.3f} nats a token."
+    )
+
+
+@app.command()
+@with_flag_groups
+def expand(
+    data: console.TrainingDataFlags,
+    out: Annotated[Path, typer.Option(help="The .jsonl file for the new pairs. Resumable.")],
+    teacher: flags.TeacherFlags,
+    placement: flags.PlacementFlags,
+    source_text: flags.SourceTextOption = None,
+    target_text: flags.TargetTextOption = None,
+    synthetic: Annotated[
+        int | None, typer.Option(help="The most pairs to add. [default: 200,000; with no text, twice the corpus]")
+    ] = None,
+    shots: Annotated[int | None, typer.Option(help="Retrieved for each sentence. [default: 4; 0 if adapted]")] = None,
+    prompt: flags.PromptOption = ExpandRequest.prompt,
+) -> None:
+    """Have the teacher write more pairs: from monolingual text, or else from new sentences in the corpus's domain."""
+    request = ExpandRequest(source_text, target_text, synthetic, shots, read_prompt(prompt))
+    expanded = api.expand(data, request, out, teacher, placement)
+    print(f"{out} has {expanded.added.total():,} synthetic pairs.")
+    for label, count in [
+        *expanded.added.items(),
+        *((f"dropped: {why}", n) for why, n in expanded.dropped.most_common()),
+    ]:
+        print(f"{count:>9,}  {label}")
+
+
+@app.command()
+@with_flag_groups
 def probe(
     corpus: console.CorpusFlags,
     teacher: flags.TeacherFlags,
     prompts: Annotated[
-        list[str] | None, typer.Option("--prompt", help="Repeatable. [default: concise and paper]")
+        list[str] | None, typer.Option("--prompt", help="Repeatable. [default: concise, paper and retrieved shots]")
     ] = None,
     sample: Annotated[int, typer.Option(min=1, max=2000, help="Pairs to try.")] = 32,
     shots: flags.ShotsOption = CacheRequest.shots,

@@ -28,6 +28,12 @@ TensorParallelOption = Annotated[int, typer.Option(min=1, help="GPUs to split th
 TokenFileOption = Annotated[Path | None, typer.Option(help="The service's bearer token. Or set STILLHOUSE_TOKEN.")]
 PromptOption = Annotated[str, typer.Option(help="concise, paper, labelled, plain, target-only, or a template file.")]
 ShotsOption = Annotated[int, typer.Option(min=0, max=MAX_SHOTS, help="Example pairs to put in the prompt.")]
+SourceTextOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Monolingual text for the teacher to translate.")
+]
+TargetTextOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Monolingual text for it to back-translate.")
+]
 TopKOption = Annotated[int, typer.Option(min=1, max=MAX_TOP_K, help="Tokens stored exactly at each position.")]
 TailRankOption = Annotated[str, typer.Option(metavar="N|full", help="Bytes for the rest of the distribution.")]
 

@@ -22,20 +22,24 @@ from teacher_server.inspecting.probe_report import PromptReport
 from teacher_server.model.engines.interface import Engine, Example
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompt, Prompter
+from teacher_server.prompting.retrieval import ShotIndex
 from teacher_server.prompting.shots import choose_shots
+from teacher_server.prompting.templates import RETRIEVED_SHOTS
 from teacher_server.translating.translation import translate_sentences
 
 
-def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample_size: int) -> PromptReport:
+def probe_prompt(
+    teacher: Teacher, corpus: Corpus, request: CacheRequest, sample_size: int, index: ShotIndex | None = None
+) -> PromptReport:
+    """With an `index`, each pair gets shots of its own."""
     settings = cache_settings(teacher.identity, request, corpus.digest)
     prompter = Prompter(teacher.checkpoint, Prompt.for_settings(settings, choose_shots(corpus, request.shots)))
     sampled = with_real_references((corpus[at] for at in seeded_sample(len(corpus), sample_size, "probe")), corpus.name)
-    pairs = [
-        pair for pair, example in zip(sampled, prompter.examples(sampled), strict=True) if not prompter.excess(example)
-    ]
-    if not pairs:
+    shots = {pair: index.shots_for(pair.source, RETRIEVED_SHOTS) for pair in sampled} if index else {}
+    all_examples = prompter.examples(sampled, [shots[pair] for pair in sampled if shots])
+    if not (fitting := [at for at, example in enumerate(all_examples) if not prompter.excess(example)]):
         raise UserError(f"Every sampled pair of {corpus.name} is too long for the teacher.")
-    examples = prompter.examples(pairs)
+    pairs, examples = [sampled[at] for at in fitting], [all_examples[at] for at in fitting]
     lengths = [len(example.target) for example in examples]
     target_ids = torch.tensor([token for example in examples for token in example.target])
     teacher.all_hidden_states(examples[:1], prompter.prefix)  # loading and the shared prefix are paid for once
@@ -54,14 +58,18 @@ def probe_prompt(teacher: Teacher, corpus: Corpus, request: CacheRequest, sample
 
     nats, ranks = teacher.run(lambda engine: _gold_scores(engine, teacher, prompter, examples, hidden))
     scale = len(corpus) / len(pairs)
+    chrf, margin = _own_chrf(teacher, prompter, pairs, [shots[pair] for pair in pairs if shots])
     return PromptReport(
-        prompter.prompt.template.name,
+        prompter.prompt.template.name + (f", {RETRIEVED_SHOTS} retrieved shots" if index else ""),
         bits_per_byte=float(nats.sum()) / math.log(2) / sum(len(pair.target.encode()) for pair in pairs),
         gold_in_top_k=float((ranks < top_k).float().mean()),
-        chrf=_own_chrf(teacher, prompter, pairs),
+        chrf=chrf,
         tokens_per_word=(sum(lengths) - len(pairs)) / sum(len(pair.target.split()) for pair in pairs),
         projected_seconds=seconds * scale,
         projected_bytes=round(shard_bytes * scale) + fitted["basis"].nbytes,
+        pairs=len(pairs),
+        chrf_margin=margin,
+        can_be_cached=index is None,
     )
 
 
@@ -86,8 +94,13 @@ def _gold_scores(
     return torch.cat(nats), torch.cat(ranks)
 
 
-def _own_chrf(teacher: Teacher, prompter: Prompter, pairs: Sequence[Pair]) -> float | None:
+def _own_chrf(
+    teacher: Teacher, prompter: Prompter, pairs: Sequence[Pair], shots: Sequence[Sequence[Pair]]
+) -> tuple[float | None, float]:
+    """Returns the chrF of the teacher's translations, and its 95% margin, from the spread over sentences."""
     if "{source}" not in prompter.prompt.template.text:
-        return None
-    translations = translate_sentences(teacher, prompter, [pair.source for pair in pairs])
-    return float(CHRF().corpus_score([one.text for one in translations], [[pair.target for pair in pairs]]).score)
+        return None, 0
+    translations = translate_sentences(teacher, prompter, [pair.source for pair in pairs], own_shots=shots)
+    chrf, texts, references = CHRF(), [one.text for one in translations], [pair.target for pair in pairs]
+    each = [chrf.sentence_score(text, [reference]).score for text, reference in zip(texts, references, strict=True)]
+    return chrf.corpus_score(texts, [references]).score, 1.96 * float(np.std(each)) / math.sqrt(len(each))

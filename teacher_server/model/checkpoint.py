@@ -9,6 +9,7 @@ from cache_tools.errors import UserError
 from cache_tools.text.tokens import TextTokenizer
 from teacher_server.model.chat import ChatFormat
 from teacher_server.model.model_files import ModelFiles
+from teacher_server.model.options import ADAPTATION_RECORD
 
 MAX_CONTEXT = 16384  # vLLM reserves memory for the longest sequence, and Llama 3.2 allows 131,072
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -21,7 +22,9 @@ class Checkpoint:
         # The revision of an adapter is its own and its base's, with a plus sign between them.
         own_revision, _, base_revision = (revision or "").partition("+")
         named = ModelFiles(name, own_revision or None)
-        self.name = named.name
+        self.name, self.is_adapted = named.name, (named.folder / ADAPTATION_RECORD).exists()
+        if self.is_adapted and not (named.folder / "config.json").exists():
+            raise UserError(f"{name} is unfinished. Run its teacher adapt command again to finish it.")
         self.adapter = named if (named.folder / _ADAPTER_CONFIG).exists() else None
         self.base = _base_of(named, base_revision) if self.adapter else named
         self._parts = [named, self.base] if self.adapter else [named]
@@ -33,7 +36,8 @@ class Checkpoint:
         with_tokenizer = next(
             (one for one in self._parts if (one.folder / "tokenizer_config.json").exists()), self.base
         )
-        tokenizer = load_description(AutoTokenizer, with_tokenizer.folder, refusal)
+        self.tokenizer_folder = with_tokenizer.folder
+        tokenizer = load_description(AutoTokenizer, self.tokenizer_folder, refusal)
         if self.config.is_encoder_decoder or tokenizer.eos_token_id is None:
             raise UserError(f"{name} cannot be a teacher. Expected a causal language model with an end token.")
         self.tokenizer = TextTokenizer(tokenizer.backend_tokenizer.to_str())

@@ -34,7 +34,7 @@ class LogitTransform(NamedTuple):
     def apply(self, products: Tensor) -> Tensor:
         """Overwrites `products`."""
         if self.cap:
-            return products.mul_(self.scale / self.cap).tanh_().mul_(self.cap)
+            return products.mul_(self.scale / self.cap).tanh_() * self.cap  # not in place, so that it has a gradient
         return products if self.scale == 1 else products.mul_(self.scale)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from cache_tools.compute.device_names import parse_device
 
 DEFAULT_TEACHER = "meta-llama/Llama-3.2-1B-Instruct"
+ADAPTATION_RECORD = "adaptation.json"  # marks a folder that `teacher adapt` wrote
 
 EngineName = Literal["auto", "torch", "vllm"]
 DtypeName = Literal["auto", "float32", "bfloat16", "float16", "int8"]
@@ -36,3 +37,4 @@ class TeacherIdentity:
     width: int
     vocabulary_size: int
     int8: bool
+    adapted: bool = False  # whether `teacher adapt` made it

@@ -42,7 +42,12 @@ class Teacher:
     def identity(self) -> TeacherIdentity:
         checkpoint, is_int8 = self.checkpoint, self._options.dtype == "int8"
         return TeacherIdentity(
-            checkpoint.name, checkpoint.revision, checkpoint.width, checkpoint.vocabulary_size, is_int8
+            checkpoint.name,
+            checkpoint.revision,
+            checkpoint.width,
+            checkpoint.vocabulary_size,
+            is_int8,
+            checkpoint.is_adapted,
         )
 
     @property
@@ -110,7 +115,6 @@ class Teacher:
             self._engine.close()
             self._engine = None
             gc.unfreeze()
-            gc.collect()
             release_freed_memory()
 
 

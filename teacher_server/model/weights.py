@@ -38,3 +38,9 @@ def _merged(model: Any, adapter: ModelFiles) -> Any:
             f"The adapter in {adapter.name} does not fit its base model: {' '.join(str(error).split())[:300]}"
         ) from None
     raise UserError(f"The adapter in {adapter.name} does not fit its base model, for example at {unplaced[0]}.")
+
+
+def parameter_count(checkpoint: Checkpoint) -> int:
+    """Counts them from the config, with no weights."""
+    with torch.device("meta"):
+        return int(AutoModelForCausalLM.from_config(checkpoint.config).num_parameters())

@@ -7,6 +7,7 @@ that the model would write there.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import langcodes
@@ -75,6 +76,7 @@ class Prompter:
     def __init__(self, checkpoint: Checkpoint, prompt: Prompt) -> None:
         self.prompt, self._checkpoint, self._chat = prompt, checkpoint, checkpoint.chat
         self._layouts: dict[tuple[Pair, ...], _Layout] = {}
+        self._rendered = cache(self._render)
         usual = self._layout(prompt.shot_pool)
         self.rendered = usual.shown
         closing, end = self._chat.first_control(usual.after_target)
@@ -90,8 +92,14 @@ class Prompter:
         """The target is tokenised alone, so that its ids are the student's and no merge crosses the seam."""
         return [[*ids, self.eos_id] for ids in self.target_tokenizer.encode([pair.target for pair in pairs])]
 
-    def prompts(self, pairs: Sequence[Pair]) -> list[list[int]]:
-        """Returns each pair's ids up to its target. A spare replaces any shot that shares a sentence with the pair."""
+    def prompts(self, pairs: Sequence[Pair], own_shots: Sequence[Sequence[Pair]] = ()) -> list[list[int]]:
+        """Returns each pair's ids up to its target, with its own shots or else with the prompt's.
+
+        A spare replaces any of the prompt's shots that shares a sentence with the pair.
+        """
+        if own_shots:
+            layouts = zip(map(self._new_layout, own_shots), pairs, strict=True)
+            return [self._encode(layout, [pair.source])[0] for layout, pair in layouts]
         pool = self.prompt.shot_pool
         usual = self._layout(pool)
         prompts = self._encode(usual, [pair.source for pair in pairs])
@@ -100,8 +108,8 @@ class Prompter:
                 prompts[at] = self._encode(layout, [pair.source])[0]
         return prompts
 
-    def examples(self, pairs: Sequence[Pair]) -> list[Example]:
-        return list(map(Example, self.prompts(pairs), self.target_ids(pairs)))
+    def examples(self, pairs: Sequence[Pair], own_shots: Sequence[Sequence[Pair]] = ()) -> list[Example]:
+        return list(map(Example, self.prompts(pairs, own_shots), self.target_ids(pairs)))
 
     def excess(self, example: Example) -> str | None:
         """The limit that an example is past, if any."""
@@ -133,15 +141,17 @@ class Prompter:
     def _layout(self, pool: Sequence[Pair]) -> _Layout:
         shots = tuple(pool[: self.prompt.shots])
         if shots not in self._layouts:
-            self._layouts[shots] = self._new_layout([side for shot in shots for side in (shot.source, shot.target)])
+            self._layouts[shots] = self._new_layout(shots)
         return self._layouts[shots]
 
-    def _new_layout(self, sentences: Sequence[str]) -> _Layout:
+    def _new_layout(self, shots: Sequence[Pair]) -> _Layout:
+        sentences = [side for shot in shots for side in (shot.source, shot.target)]
+
         def filled(text: str) -> str:
             return _STAND_IN.sub(lambda found: [*sentences, "{source}"][int(found[1])], text)
 
         is_plain, source = self.prompt.template.request is None, _stand_in(len(sentences))
-        before, after = self._render(len(sentences) // 2 + 1)
+        before, after = self._rendered(len(shots) + 1)
         # A space before the target is a part of the target's first token.
         first, *others = map(filled, self._chat.marked(before.rstrip(" ")).split(source))
         fixed_ids, first = self._chat.split_fixed_start(first)

@@ -9,7 +9,7 @@ from typing import Self
 from cache_tools.errors import UserError
 
 MAX_TEMPLATE_CHARACTERS = 8192
-MAX_SHOTS = 32
+MAX_SHOTS, RETRIEVED_SHOTS = 32, 4
 _REPLY_DIVIDER = "\n---\n"
 _DIVIDER_AS_TYPED = re.compile(r"\n[ \t]*---[ \t]*\n")
 _SLOT = re.compile(r"\{(\w+)\}")

@@ -64,6 +64,16 @@ class Service:
             raise UserError(f"{self.name} answered {response.status_code}: {detail}{hint}")
         return response.content
 
+    def identify(self, teacher: TeacherRequest) -> TeacherIdentity:
+        """Refuses a service that has another teacher than the one asked for."""
+        identity = TeacherIdentity(**json.loads(self.call("GET", "teacher")))
+        is_served = teacher.name is None or identity.name in (teacher.name, str(Path(teacher.name).resolve()))
+        if not is_served or teacher.revision not in (None, identity.revision):
+            raise UserError(
+                f"{self.name} serves {identity.name} at revision {identity.revision}, and no other teacher."
+            )
+        return identity
+
     def unload(self) -> None:
         """Waits until the service has finished its jobs and freed its device."""
         while json.loads(self.call("POST", "unload"))["model_loaded"]:
@@ -73,10 +83,7 @@ class Service:
 def precompute_remotely(
     service: Service, corpus: Corpus, request: CacheRequest, out: Folder, teacher: TeacherRequest
 ) -> Iterator[Progress]:
-    identity = TeacherIdentity(**json.loads(service.call("GET", "teacher")))
-    is_served = teacher.name is None or identity.name in (teacher.name, str(Path(teacher.name).resolve()))
-    if not is_served or teacher.revision not in (None, identity.revision):
-        raise UserError(f"{service.name} serves {identity.name} at revision {identity.revision}, and no other teacher.")
+    identity = service.identify(teacher)
     ledger = writer.resume(out, cache_settings(identity, request, corpus.digest))
     if ledger and not writer.withdraw_damaged(ledger):
         writer.remove_stale(ledger)

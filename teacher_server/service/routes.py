@@ -25,7 +25,7 @@ from teacher_server.service import schemas
 from teacher_server.service.jobs import BusyError, JobQueue
 from teacher_server.service.schemas import MAX_WAITING_REQUESTS, CacheSummary, Job
 from teacher_server.service.store import NotFoundError, Store, parse_corpus
-from teacher_server.translating.translation import TOO_LONG, translate_sentences
+from teacher_server.translating.translation import TOO_LONG, continue_list, translate_sentences
 
 T = TypeVar("T")
 IdInPath = Annotated[str, Path(pattern=schemas.ID_PATTERN)]
@@ -74,11 +74,22 @@ def teacher_routes(teacher: Teacher, queue: JobQueue) -> APIRouter:
     @router.post("/translate")
     async def translate(request: schemas.TranslateRequest, connection: Request) -> schemas.Translations:
         """One translation for each sentence. It is empty if the teacher gave no usable reply."""
-        results = await in_turn(lambda: translate_sentences(teacher, prompter(request), request.sentences), connection)
+        if request.shots and len(request.shots) != len(request.sentences):
+            raise UserError("Expected one list of shots for each sentence.")
+        shots = [[Pair(0, shot.source, shot.target) for shot in own] for own in request.shots]
+        results = await in_turn(
+            lambda: translate_sentences(teacher, prompter(request), request.sentences, own_shots=shots), connection
+        )
         if TOO_LONG in (faults := [result.fault for result in results]):
             limit = f"the teacher's context of {teacher.checkpoint.context} tokens"
             raise UserError(f"Sentence {faults.index(TOO_LONG) + 1} is over the limit of {limit}.")
         return schemas.Translations(translations=[result.text for result in results], faults=faults)
+
+    @router.post("/continue")
+    async def continue_lines(request: schemas.ContinueRequest, connection: Request) -> schemas.Continuations:
+        """Sample sentences that could be the next line of a list. One that does not end is empty."""
+        written = await in_turn(lambda: continue_list(teacher, request.lines, request.count, request.seed), connection)
+        return schemas.Continuations(sentences=written)
 
     @router.post("/unload")
     async def unload(connection: Request) -> schemas.Health:

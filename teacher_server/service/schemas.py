@@ -77,6 +77,19 @@ class ScoreRequest(Prompted):
 class TranslateRequest(Prompted):
     prompt: PromptText = TRANSLATING_PROMPT
     sentences: list[Sentence] = Field(min_length=1, max_length=MAX_SENTENCES)
+    shots: list[Annotated[list[TextPair], Field(max_length=MAX_SHOTS)]] = Field(
+        default_factory=list, description="For each sentence, the example pairs that its prompt shows."
+    )
+
+
+class ContinueRequest(Request):
+    lines: list[Sentence] = Field(min_length=1, max_length=MAX_SENTENCES)
+    count: int = Field(1, ge=1, le=MAX_SENTENCES)
+    seed: int = Field(0, ge=0, lt=1 << 32)
+
+
+class Continuations(BaseModel):
+    sentences: list[str]
 
 
 class StoredCorpus(BaseModel):

@@ -1,8 +1,10 @@
 """Taking the translation out of a teacher's reply, and telling a reply that is not one."""
 
 import re
+from collections.abc import Sequence
 
 from cache_tools.corpus.held_out import sentence_key
+from cache_tools.corpus.pairs import Pair
 from cache_tools.text.languages import base_code
 from teacher_server.prompting.prompts import Prompt
 from teacher_server.prompting.templates import fill
@@ -49,18 +51,15 @@ class ReplyCheck:
         self._source_language = names["source_lang"]
         self._changes_language = len(set(map(base_code, prompt.languages))) == 2
         self._labels = tuple(f"{name}:" for name in names.values())
-        # Two short sentences may well have one translation.
-        self._shots = {
-            sentence_key(shot.target): sentence_key(shot.source) for shot in prompt.shot_pool if _phrases(shot.target)
-        }
+        self._usual_shots = prompt.shot_pool
 
-    def fault_of(self, translation: str, source: str) -> str | None:
+    def fault_of(self, translation: str, source: str, own_shots: Sequence[Pair] = ()) -> str | None:
         """Returns why a reply cannot be a translation of `source`, or None if it can."""
         if not translation:
             return "empty"
         if {"\0", "\ufffd"}.intersection(translation).difference(source):
             return "has broken characters"
-        if _loops(translation) and not _loops(source):
+        if loops(translation) and not loops(source):
             return "loops"
         if len(translation) > _most_characters(source):
             return "far too long"
@@ -76,10 +75,16 @@ class ReplyCheck:
         if (
             (self._phrases & _phrases(translation)) - _phrases(source)
             or (translation.startswith(self._labels) and not {":", "："} & set(source))
-            or self._shots.get(sentence_key(translation)) not in (None, sentence_key(source))
+            or any(_copies(shot, translation, source) for shot in own_shots or self._usual_shots)
         ):
             return "repeats the prompt"
         return None
+
+
+def _copies(shot: Pair, translation: str, source: str) -> bool:
+    """Two short sentences may well have one translation, so only a long shot counts."""
+    is_same = sentence_key(shot.target) == sentence_key(translation)
+    return is_same and bool(_phrases(shot.target)) and sentence_key(shot.source) != sentence_key(source)
 
 
 def _most_characters(source: str) -> int:
@@ -90,7 +95,7 @@ def repeats_itself(text: str) -> bool:
     return bool(_LOOP.search(text))
 
 
-def _loops(text: str) -> bool:
+def loops(text: str) -> bool:
     return any(re.search(r"[^\W\d]", found[0]) for found in _LOOP.finditer(text))  # 1000000 and ...... are text
 
 

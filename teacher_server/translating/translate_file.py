@@ -1,32 +1,45 @@
 """`teacher translate`: a file in, one line out for each line, resumable when the output is a file."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from cache_tools.corpus.origin import record_beside
 from cache_tools.corpus.pairs import Corpus, Skipped, batched
-from cache_tools.errors import UserError, refuse_changes
 from cache_tools.reporting import log, progress_bar
 from cache_tools.storage import durable
+from cache_tools.storage.output_record import claim_output
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompter
+from teacher_server.prompting.retrieval import ShotIndex
 from teacher_server.translating.translation import translate_sentences
 
 
-def translate_lines(teacher: Teacher, prompter: Prompter, lines: Corpus, out: Path | None, temperature: float) -> None:
+@dataclass(frozen=True)
+class Examples:
+    """Where each line's shots come from."""
+
+    corpus: Corpus
+    shots: int
+
+
+def translate_lines(
+    teacher: Teacher, prompter: Prompter, lines: Corpus, out: Path | None, temperature: float, examples: Examples | None
+) -> None:
     settings = {
         "revision": teacher.checkpoint.revision,
         "int8": teacher.identity.int8,
         "prompt": prompter.rendered,
+        "shots": examples and f"{examples.shots} from {examples.corpus.digest}",
         "temperature": temperature,
         "input": lines.digest,
     }
+    index = examples and ShotIndex(examples.corpus)
     with _output(out, settings) as (file, done):
         if done >= len(lines):
             log.info("Nothing is left to translate")
@@ -35,7 +48,8 @@ def translate_lines(teacher: Teacher, prompter: Prompter, lines: Corpus, out: Pa
         with progress_bar(desc="translating", total=len(lines), initial=done, unit=" lines") as bar:
             for batch in batched(islice(lines, done, None), teacher.run(lambda engine: engine.generation_batch)):
                 sources = [pair.source for pair in batch]
-                translations = translate_sentences(teacher, prompter, sources, temperature, batch[0].line)
+                shots = [index.shots_for(source, examples.shots) for source in sources] if index and examples else []
+                translations = translate_sentences(teacher, prompter, sources, temperature, batch[0].line, shots)
                 for pair, translation in zip(batch, translations, strict=True):
                     if translation.fault:
                         faults.add(translation.fault, pair.line)
@@ -54,14 +68,7 @@ def _output(out: Path | None, settings: Mapping[str, Any]) -> Iterator[tuple[IO[
             durable.write_json(record_beside(redirected), settings)
         yield sys.stdout.buffer, 0
         return
-    record = record_beside(out)
-    if not out.exists() or not out.stat().st_size:
-        durable.write_json(record, settings)
-    elif not record.exists():
-        raise UserError(
-            f"{out} exists and teacher translate did not write it, so it was left alone. Choose another --out."
-        )
-    refuse_changes(out, json.loads(record.read_bytes()), settings, "Use the earlier settings, or a new --out.")
+    claim_output(out, record_beside(out), settings)
     with durable.naming(out), out.open("a+b") as file:
         durable.lock(file, f"Another process is writing {out}.")
         file.seek(0)

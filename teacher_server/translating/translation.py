@@ -11,10 +11,11 @@ from cache_tools.text.tokens import TextTokenizer
 from teacher_server.model.engines.interface import Engine, Request, Sampling
 from teacher_server.model.teacher import Teacher
 from teacher_server.prompting.prompts import Prompter
-from teacher_server.translating.replies import ReplyCheck, extract, repeats_itself
+from teacher_server.translating.replies import ReplyCheck, extract, loops, repeats_itself
 
 TOO_LONG = "the line is too long for the teacher"
 _RETRY_TEMPERATURES = (0.5, 0.8)  # a greedy reply would only come back the same
+_WRITING_TEMPERATURE = 0.9
 
 
 class Translation(NamedTuple):
@@ -23,13 +24,18 @@ class Translation(NamedTuple):
 
 
 def translate_sentences(
-    teacher: Teacher, prompter: Prompter, sentences: Sequence[str], temperature: float = 0, first_line: int = 1
+    teacher: Teacher,
+    prompter: Prompter,
+    sentences: Sequence[str],
+    temperature: float = 0,
+    first_line: int = 1,
+    own_shots: Sequence[Sequence[Pair]] = (),
 ) -> list[Translation]:
     """Returns one translation for each sentence. A sampled one is seeded by its line's number."""
     if "{source}" not in prompter.prompt.template.text:
         raise UserError("This prompt does not show the source, so the teacher cannot translate with it.")
     sources = [sentence.strip() for sentence in sentences]
-    prompts = prompter.prompts([Pair(0, source[:MAX_CHARACTERS], "") for source in sources])
+    prompts = prompter.prompts([Pair(0, source[:MAX_CHARACTERS], "") for source in sources], own_shots)
     translations = [Translation("", TOO_LONG if source else None) for source in sources]
     pending = {
         at: prompt
@@ -40,10 +46,29 @@ def translate_sentences(
     for attempt, heat in enumerate((temperature, *(max(temperature, heat) for heat in _RETRY_TEMPERATURES))):
         replies = _replies(teacher, prompter, sources, pending, heat, first_line + (attempt << 32))
         for at, reply in replies.items():
-            fault = "does not end" if reply is None else check.fault_of(reply, sources[at])
+            fault = (
+                "does not end"
+                if reply is None
+                else check.fault_of(reply, sources[at], own_shots[at] if own_shots else ())
+            )
             translations[at] = Translation("" if fault else reply or "", fault)
         pending = {at: prompt for at, prompt in pending.items() if translations[at].fault}
     return translations
+
+
+def continue_list(teacher: Teacher, lines: Sequence[str], count: int, seed: int) -> list[str]:
+    """Samples so many sentences that could be a list's next line. One that loops or does not end is empty."""
+    checkpoint, tokenizer = teacher.checkpoint, teacher.checkpoint.tokenizer
+    prompt = [checkpoint.start_id, *tokenizer.encode(["".join(f"{line}\n" for line in lines)])[0]]
+    most_tokens = min(2 * max(map(len, tokenizer.encode(lines))) + 8, checkpoint.context - len(prompt))
+    if most_tokens < 1:
+        raise UserError(f"The list is over the limit of the teacher's context of {checkpoint.context} tokens.")
+    sampling = Sampling(sorted({*checkpoint.stop_ids, *_line_ends(tokenizer)}), _WRITING_TEMPERATURE)
+    requests = [Request(prompt, most_tokens, seed * count + at, stops_at_a_loop=True) for at in range(count)]
+    parts = teacher.run_splitting(partial(_generate, tuple(prompt), sampling), requests)
+    replies = (ids if ids[-1] in sampling.stop_ids else [] for part in parts for ids in part)
+    sentences = (tokenizer.decode(ids).partition("\n")[0].strip() for ids in replies)
+    return ["" if loops(sentence) or {"\0", "\ufffd"} & set(sentence) else sentence for sentence in sentences]
 
 
 def _replies(

@@ -10,9 +10,9 @@ import yaml
 from pydantic import ValidationError
 
 from cache_tools.errors import UserError
-from trainer.config.schema import Data, Distill, Stage1, StoredRun, spelled_out
+from trainer.config.schema import Data, Distill, Section, Stage1, spelled_out
 
-Config = TypeVar("Config", bound=StoredRun)
+Config = TypeVar("Config", bound=Section)
 _SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}
 _DATA_KEYS = ("data", "corpus", "valid", "test", "to_pivot", "from_pivot", "direct")
 
@@ -71,12 +71,12 @@ def set_key(settings: dict[str, Any], dotted: str, value: Any) -> None:
     settings[key] = value
 
 
-def checked_config(kind: type[Config], settings: Mapping[str, Any], path: Path | None) -> Config:
+def checked_config(kind: type[Config], settings: Mapping[str, Any], origin: Path | str | None) -> Config:
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
         problems = "; ".join(_explain(kind, problem) for problem in error.errors())
-        raise UserError(f"{path or 'the settings'}: {problems}.") from None
+        raise UserError(f"{origin or 'the settings'}: {problems}.") from None
 
 
 def _parse(text: str | bytes, name: str) -> Any:
@@ -95,9 +95,9 @@ def _parse(text: str | bytes, name: str) -> Any:
         raise UserError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _explain(kind: type[StoredRun], problem: Mapping[str, Any]) -> str:
+def _explain(kind: type[Section], problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "extra_forbidden":
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         known = [name for section in (kind, Data, Distill, Stage1) for name in section.model_fields]
         similar = [name for name in get_close_matches(problem["loc"][-1], known, 1) if name != problem["loc"][-1]]
         return f"unknown key {key}" + (f" (did you mean {similar[0]}?)" if similar else "")

@@ -148,16 +148,16 @@ class RunConfig(StoredRun):
     add_languages: dict[str, str] = Field(default_factory=dict)
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _as_caches(value: Any) -> Any:
-    return [{"cache": entry} if isinstance(entry, str | Path) else entry for entry in _as_list(value)]
+    return [{"cache": entry} if isinstance(entry, str | Path) else entry for entry in as_list(value)]
 
 
 class TrainConfig(RunConfig):
-    data: Annotated[list[Data], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    data: Annotated[list[Data], BeforeValidator(as_list), Field(min_length=1)] | None = None
     cache: Annotated[list[Data], BeforeValidator(_as_caches)] = Field(default_factory=list)
     corpus: Data | None = None
     target_tokenizer: str | None = None

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from cache_tools.compute.tensor_files import load_tensors
 from cache_tools.corpus.held_out import last_pairs
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import refuse_changes
@@ -25,7 +26,6 @@ from trainer.models.mbart import Mbart
 from trainer.runs.claim import claimed, earlier_result, finish, prepare
 from trainer.runs.provenance import Provenance
 from trainer.runs.run_folder import CannotContinueError, Start, read_json
-from trainer.training.checkpoints import load_tensors
 from trainer.training.loop import WEIGHTS
 
 

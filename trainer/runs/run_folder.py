@@ -14,6 +14,7 @@ from cache_tools.storage import durable
 from trainer.config.keys import BUDGET_KEYS, MACHINE_KEYS, budget_in, flatten, is_key_in
 
 RUN_FORMAT_VERSION = 2
+PIPELINE_RECORD = "pipeline.json"  # marks the out of `stillhouse run`
 # For a key that is newer than a run, the value that does what the run did. Otherwise the key's default must.
 _BEFORE_THE_KEY_EXISTED = {"exclude_overlap": False}
 
@@ -138,6 +139,10 @@ class RunFolder:
 
 def finished_model(path: Path) -> Path:
     """The model folder of a finished run. An exported folder is one already."""
+    if (path / PIPELINE_RECORD).exists():
+        if not (path / "result.json").exists():
+            raise UserError(f"{path} has not finished. Run its stillhouse run command again to finish it.")
+        return path / "model"
     run = RunFolder(path)
     if run.exists:
         run.record()
@@ -149,5 +154,7 @@ def finished_model(path: Path) -> Path:
             log.warning("%s was continued and has not finished, so this is its earlier model", path)
         return run.model
     if not any(path.glob("translator.json")) and not any(path.glob("ctranslate2/translator.json")):
-        raise UserError(f"{path} is not a run. Expected the out of nmt train or nmt pivot, or an exported folder.")
+        raise UserError(
+            f"{path} is not a run. Expected the out of stillhouse run, nmt train or nmt pivot, or an export."
+        )
     return path

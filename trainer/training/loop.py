@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from cache_tools.compute.tensor_files import save_tensors
 from cache_tools.errors import UserError
 from cache_tools.reporting import log
 from trainer import ranks
@@ -15,7 +16,7 @@ from trainer.data.augmentation import split_pieces
 from trainer.data.batch import micro_batches
 from trainer.models.transformer import Transformer
 from trainer.runs.run_folder import CannotContinueError
-from trainer.training.checkpoints import Checkpoints, History, save_tensors, sort_key
+from trainer.training.checkpoints import Checkpoints, History, sort_key
 from trainer.training.monitor import Monitor, describe_scores
 from trainer.training.signals import deferred_signals
 from trainer.training.statistics import RunningStatistics

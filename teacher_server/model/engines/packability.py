@@ -9,6 +9,7 @@ from teacher_server.model.engines.interface import Example
 from teacher_server.model.engines.packed import PackedDecoder
 from teacher_server.model.engines.plain import plain_hidden_states
 
+SAMPLE = "A small dog runs across the wide green field in the morning, and then it sleeps."
 _PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
 # Of a hidden state's length. Tokens that leak from one sequence into the next change it by far more.
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.15}

@@ -17,7 +17,7 @@ from teacher_server.model.engines.frozen_layers import NewLinear, freeze_linear_
 from teacher_server.model.engines.int8 import Int8Linear
 from teacher_server.model.engines.interface import Example, Request, Sampling
 from teacher_server.model.engines.key_value_cache import bytes_a_token
-from teacher_server.model.engines.packability import packed_or_reason
+from teacher_server.model.engines.packability import SAMPLE, packed_or_reason
 from teacher_server.model.engines.packed import PackedDecoder
 from teacher_server.model.engines.plain import plain_generate, plain_hidden_states
 from teacher_server.model.engines.precision import teacher_dtype
@@ -26,7 +26,6 @@ from teacher_server.model.lanes import divide, in_lanes, lane_count
 from teacher_server.model.options import EngineOptions
 from teacher_server.model.weights import load_model
 
-_SAMPLE = "A small dog runs across the wide green field in the morning, and then it sleeps."
 _CPU_REPLIES, _GPU_REPLIES = 128, 1024  # past these, a larger batch is no faster
 _SHARE_OF_FREE_MEMORY = 0.5
 
@@ -59,7 +58,7 @@ class TorchEngine:
     def load(cls, checkpoint: Checkpoint, options: EngineOptions) -> Self:
         device, is_int8 = choose_device(options.device), options.dtype == "int8"
         model = load_model(checkpoint, teacher_dtype(checkpoint, options, device)).to(device)
-        engine = cls(model, Int8Linear if is_int8 else FrozenLinear, checkpoint.tokenizer.encode([_SAMPLE])[0][:16])
+        engine = cls(model, Int8Linear if is_int8 else FrozenLinear, checkpoint.tokenizer.encode([SAMPLE])[0][:16])
         if is_int8 and not engine._packed:
             raise UserError(
                 f"--dtype int8 needs the packed pass, which {checkpoint.name} cannot take. Use --dtype auto."

@@ -1,0 +1,1 @@
+"""Teaching a teacher a corpus's style and terms, with LoRA."""

@@ -1,0 +1,1 @@
+"""Having a teacher write more pairs: translations, back-translations and new sentences."""
