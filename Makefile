@@ -16,14 +16,18 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# The first 150 pairs are the corpus, and 600 other German sentences the monolingual text.
 demo: .venv/.installed
-	$(BIN)/precompute-logits examples/sample.de-en.tsv --source-lang de --target-lang en \
-		--teacher HuggingFaceTB/SmolLM2-135M-Instruct --out $(DEMO)/cache.zarr
-	$(BIN)/logit-cache show $(DEMO)/cache.zarr 0
-	$(BIN)/nmt train cache=$(DEMO)/cache.zarr out=$(DEMO)/run epochs=20
+	mkdir -p $(DEMO)
+	head -n 151 examples/sample.de-en.tsv >$(DEMO)/pairs.tsv
+	sed -n 152,251p examples/sample.de-en.tsv >$(DEMO)/valid.tsv
+	sed -n 252,451p examples/sample.de-en.tsv >$(DEMO)/test.tsv
+	tail -n 600 examples/sample.de-en.tsv | cut -f 1 >$(DEMO)/mono.de
+	$(BIN)/stillhouse run $(DEMO)/pairs.tsv --source-lang de --target-lang en --out $(DEMO)/de-en \
+		--teacher HuggingFaceTB/SmolLM2-135M-Instruct --source-text $(DEMO)/mono.de \
+		--valid $(DEMO)/valid.tsv --test $(DEMO)/test.tsv --set train.max_updates=600
 	printf '%s\n' 'Meine Schwester will das Pferd am Fluss malen.' 'Warum hat der Bauer ein Gedicht geschrieben?' \
-		'Gestern hat das Kind den Kuchen gegessen.' | $(BIN)/nmt translate $(DEMO)/run
-	$(BIN)/nmt evaluate $(DEMO)/run $(DEMO)/run/test.jsonl
+		'Gestern hat das Kind den Kuchen gegessen.' | $(BIN)/nmt translate $(DEMO)/de-en
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

@@ -1,17 +1,16 @@
 # The same job without a GPU: docker compose -f docker-compose.yml -f docker-compose.cpu.yml up
 x-cpu: &cpu
-  args:
-    BASE_IMAGE: python:3.11.7-slim-bookworm
-    PIP_ARGUMENTS: . --constraint constraints.txt --extra-index-url https://download.pytorch.org/whl/cpu
+  build:
+    args:
+      BASE_IMAGE: python:3.11.7-slim-bookworm
+      PIP_ARGUMENTS: . --constraint constraints.txt --extra-index-url https://download.pytorch.org/whl/cpu
+  environment:
+    ENGINE: torch
 
 services:
-  teacher:
-    build: *cpu
-    environment:
-      ENGINE: torch
-    deploy: !reset null
-  precompute:
-    build: *cpu
   trainer:
-    build: *cpu
+    <<: *cpu
+    deploy: !reset null
+  teacher:
+    <<: *cpu
     deploy: !reset null

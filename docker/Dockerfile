@@ -1,4 +1,4 @@
-# One image for all three services. On vLLM's image, vLLM's own pins decide the versions of torch and transformers.
+# One image for both services. On vLLM's image, vLLM's own pins decide the versions of torch and transformers.
 ARG BASE_IMAGE=vllm/vllm-openai:v0.36.0
 FROM ${BASE_IMAGE}
 ARG PIP_ARGUMENTS=".[cuda]"
@@ -7,14 +7,14 @@ USER root
 WORKDIR /opt/stillhouse
 COPY pyproject.toml constraints.txt README.md ./
 COPY cache_tools cache_tools
+COPY stillhouse stillhouse
 COPY teacher_server teacher_server
 COPY trainer trainer
 RUN python3 -m pip install --no-cache-dir ${PIP_ARGUMENTS}
-COPY examples/student.yaml /config/student.yaml
 
 # A new named volume takes its owner from the folder that it is mounted on.
 RUN useradd --create-home --uid 10001 stillhouse \
-    && install --directory --owner stillhouse /models /store /caches /runs /secrets
+    && install --directory --owner stillhouse /models /store /runs /secrets
 USER stillhouse
 WORKDIR /home/stillhouse
 ENV HOME=/home/stillhouse

@@ -2,7 +2,7 @@
 
 import heapq
 
-from sacrebleu import CHRF
+from sacrebleu.metrics.chrf import CHRF
 
 from cache_tools.commands.pages.page import write_page
 from cache_tools.reporting import format_seconds

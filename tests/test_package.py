@@ -61,4 +61,7 @@ def test_the_main_job(tmp_path, requirements):
     run("logit-cache", "report", "cache.zarr")
     run("nmt", "compare", "run", "--html", "comparison.html")
     assert all("<table" in (tmp_path / name).read_text() for name in ("cache-report.html", "comparison.html"))
+    quick = ("--synthetic", 0, "--set", "skip=adapt", "--set", "train.max_updates=5")
+    run("stillhouse", "run", corpus, *DE_EN, "--teacher", SMOL, "--out", "de-en", *quick)
+    assert "<table" in (tmp_path / "de-en" / "report.html").read_text()
     run("python", "-c", "import teacher_server.service.server, trainer.jobs.pivot, trainer.jobs.train_lm")

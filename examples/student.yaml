@@ -1,2 +1,0 @@
-cache: work/cache.zarr
-out: work/run
