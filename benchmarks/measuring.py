@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -35,6 +36,13 @@ def command(*words, **options) -> bytes:
     if finished.returncode:
         sys.exit(f"{' '.join(map(str, words))} failed:\n{finished.stderr.decode()[-3000:]}")
     return finished.stdout
+
+
+def side_by_side(*programs) -> list[float]:
+    """The seconds of programs that run at once, on one thread each. A shared machine's swings then hit all alike."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    with ThreadPoolExecutor(len(programs)) as pool:
+        return list(pool.map(lambda program: seconds(program, environment), programs))
 
 
 def apart(function, *arguments, python="python"):

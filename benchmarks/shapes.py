@@ -44,6 +44,7 @@ def needed_operations(config, prefix_tokens, examples, rank=128):
     for example in examples:
         shared, length = min(prefix_tokens, len(example.prompt) - 1), len(example.inputs)
         multiplications += (length - shared) * layers * layer
+        multiplications -= (length - shared - len(example.target)) * 3 * width * config.intermediate_size  # last MLP
         multiplications += layers * heads * (length**2 - shared**2)  # each query with half of the keys and values
         multiplications += len(example.target) * config.vocab_size * (width + rank)
     return 2 * multiplications

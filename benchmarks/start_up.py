@@ -15,7 +15,10 @@ def rows(inputs: Inputs):
     (config := inputs.scratch / "empty.yaml").write_text("out: unused\n")
     captions = inputs.text("captions").as_arguments()
     cases = {
-        "`--help`": (0, [[name, "--help"] for name in ("stillhouse", "precompute-logits", "logit-cache", "teacher", "nmt")]),
+        "`--help`": (
+            0,
+            [[name, "--help"] for name in ("stillhouse", "precompute-logits", "logit-cache", "teacher", "nmt")],
+        ),
         "`logit-cache info`": (0, [["logit-cache", "info", cache]]),
         "A bad argument": (
             1,

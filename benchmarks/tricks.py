@@ -4,14 +4,13 @@ import gc
 import os
 import sys
 import tempfile
+from functools import partial
 from importlib import import_module
 from importlib.metadata import entry_points
 
 from benchmarks.inputs import SMOL_360M, Inputs
-from benchmarks.measuring import command, seconds
+from benchmarks.measuring import command, seconds, side_by_side
 from benchmarks.table import times
-
-_ROUNDS = 2
 
 
 def _replace(module, **values):
@@ -48,6 +47,11 @@ def _no_onednn():
     _replace("cache_tools.compute.products", _PREFERS_ONEDNN=False, has_bfloat16=lambda device: False, _ROW_MULTIPLE=1)
 
 
+def _stock_norms_and_rotation():
+    unchanged = dict.fromkeys(("_freeze_norms", "_rotate_in_own_precision"), lambda decoder: None)
+    _replace("teacher_server.model.engines.frozen_layers", **unchanged)
+
+
 def _fused_attention():
     attention = import_module("cache_tools.compute.attention")
     fused = attention.padded_attention
@@ -71,7 +75,11 @@ SHARED = {
     "reusing freed memory": _no_memory_reuse,
     "rarer garbage collection": _usual_garbage_collection,
 }
-TEACHER = {"a batch for each core": _no_lanes, "fewer passes over the logits": _plain_passes_over_logits}
+TEACHER = {
+    "a batch for each core": _no_lanes,
+    "fewer passes over the logits": _plain_passes_over_logits,
+    "fewer passes in norms and rotation": _stock_norms_and_rotation,
+}
 TEACHER_WITH_AVX512 = {"oneDNN's layout": _no_onednn, "attention as bfloat16 products": _fused_attention}
 STUDENT = {
     "dropout from 16-bit draws": _torch_dropout,
@@ -84,7 +92,7 @@ def rows(inputs: Inputs):
     import torch
 
     captions, has_avx512 = inputs.text("captions"), torch.backends.cpu.get_cpu_capability() == "AVX512"
-    pairs = 500 if has_avx512 else 80
+    pairs = 400 if has_avx512 else 80
     caching = ["precompute-logits", *captions.as_arguments(), "--teacher", SMOL_360M, "--sample", pairs]
     tricks = TEACHER | SHARED | (TEACHER_WITH_AVX512 if has_avx512 else {})
     yield from _compare(f"`precompute-logits`, 360M, {pairs} captions", caching, "--out", tricks, inputs)
@@ -100,15 +108,17 @@ def rows(inputs: Inputs):
 
 
 def _compare(work, words, out_option, tricks, inputs):
-    def timed(trick):
-        return seconds(
-            command, "python", "-m", __name__, trick, *words, f"{out_option}={tempfile.mkdtemp(dir=inputs.scratch)}"
-        )
+    def without(trick, environment):
+        out = f"{out_option}={tempfile.mkdtemp(dir=inputs.scratch)}"
+        command("python", "-m", __name__, trick, *words, out, env=environment)
 
-    rounds = [[timed(trick) for trick in ["", *tricks]] for _ in range(_ROUNDS)]
-    ours, *others = map(min, zip(*rounds, strict=True))
-    for trick, without in zip(tricks, others, strict=True):
-        yield times(work, ours, f"without {trick}", without)
+    for trick, switch_off in tricks.items():
+        programs = partial(without, ""), partial(without, trick)
+        if switch_off is _no_lanes:  # it needs all the cores
+            ours, theirs = (seconds(program, os.environ) for program in programs)
+        else:
+            ours, theirs = side_by_side(*programs)
+        yield times(work, ours, f"without {trick}", theirs)
 
 
 if __name__ == "__main__":

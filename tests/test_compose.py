@@ -52,7 +52,9 @@ def test_the_builds_name_files_that_exist_and_the_services_are_confined(files):
 
 def test_the_example_settings_are_all_used():
     names = re.findall(r"^#?([A-Z_]+)=", (ROOT / ".env.example").read_text(), re.MULTILINE)
-    assert {*names, "PRECOMPUTE_OPTIONS", "TRAIN_OPTIONS"} == set(re.findall(r"\$\{([A-Z_]+)", (ROOT / "docker-compose.yml").read_text()))
+    assert {*names, "PRECOMPUTE_OPTIONS", "TRAIN_OPTIONS"} == set(
+        re.findall(r"\$\{([A-Z_]+)", (ROOT / "docker-compose.yml").read_text())
+    )
     assert resolve(GPU, ".env.example")["teacher"]["environment"]["TEACHER"].startswith("meta-llama/")
 
 
@@ -106,7 +108,10 @@ def test_the_teachers_own_command_becomes_healthy_and_asks_for_its_token(teacher
     try:
         assert kind == "CMD" and wait_for(is_healthy)
         token, url = (tmp_path / "secrets" / "token").read_text().strip(), f"http://127.0.0.1:{port}/v1/jobs"
-        assert httpx.get(url).status_code == 401 and httpx.get(url, headers={"Authorization": f"Bearer {token}"}).is_success
+        assert (
+            httpx.get(url).status_code == 401
+            and httpx.get(url, headers={"Authorization": f"Bearer {token}"}).is_success
+        )
     finally:
         serving.terminate()
         serving.wait(60)

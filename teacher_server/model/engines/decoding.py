@@ -93,7 +93,7 @@ class Decoding:
 
         shared = self._decoder.shared_lengths([reply.request.prompt for reply in admitted])
         rows = [1] * len(going_on) + [reply.length - skip for reply, skip in zip(admitted, shared, strict=True)]
-        return self._decoder.run(ids, positions, attend)[self._on_device(np.cumsum(rows) - 1)]
+        return self._decoder.run(ids, positions, attend, np.cumsum(rows) - 1)
 
     def _next_tokens(self, replies: list[_Reply]) -> tuple[Array, Array, Attend]:
         lengths = np.array([reply.length for reply in replies])

@@ -4,6 +4,7 @@ The prompts' shared prefix runs once, and nothing outside attention is padded.
 """
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,23 @@ _IMPLEMENTATION = "stillhouse_packed"
 Attend = Callable[[int, Tensor, Tensor, Tensor, Scoring], Tensor]
 # Is given a layer's number, and the keys and values of whole sequences.
 Keep = Callable[[int, Tensor, Tensor], None]
+
+
+# The rows that a pass has to return. Each lane has a value of its own.
+_wanted_rows: ContextVar[Tensor | None] = ContextVar("wanted_rows", default=None)
+
+
+def _run_on_wanted_rows(mlp: Any) -> None:
+    """No attention follows the last layer's MLP, so it can skip the rows that nobody reads."""
+    whole = mlp.forward
+
+    def forward(hidden: Tensor) -> Any:
+        if (rows := _wanted_rows.get()) is None:
+            return whole(hidden)
+        computed = whole(padded_rows(hidden[0, rows])[None])[:, : len(rows)]
+        return computed.new_zeros(hidden.shape).index_copy_(1, rows, computed)
+
+    mlp.forward = forward
 
 
 def _attention(
@@ -51,6 +69,8 @@ class PackedDecoder:
         self._decoder, self.device = decoder, decoder.get_input_embeddings().weight.device
         # Qwen2's biases make its keys so large that bfloat16 would round away the differences between their scores.
         self.may_round_scores = not any("attn" in name and name.endswith("bias") for name in decoder.state_dict())
+        if (layers := getattr(decoder, "layers", None)) and hasattr(layers[-1], "mlp"):
+            _run_on_wanted_rows(layers[-1].mlp)
         self._prefix: tuple[int, ...] = ()
         self._prefix_layers: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -61,15 +81,16 @@ class PackedDecoder:
                 ids, positions, attend = self.continuing(
                     [list(prefix)], [0], lambda at, *kept: layers.update({at: kept})
                 )
-                self.run(ids, positions, attend)
+                self.run(ids, positions, attend, positions[-1:])
             self._prefix, self._prefix_layers = prefix, layers
 
     def hidden_states(self, examples: Sequence[Example]) -> Tensor:
         shared = self.shared_lengths([example.prompt for example in examples])
         ends = boundaries([len(example.inputs) - skip for example, skip in zip(examples, shared, strict=True)])[1:]
         wanted = [len(example.target) for example in examples]
-        hidden = self.run(*self.continuing([example.inputs for example in examples], shared))
-        return hidden[to_device(ranges(ends - wanted, wanted), self.device)]
+        return self.run(
+            *self.continuing([example.inputs for example in examples], shared), ranges(ends - wanted, wanted)
+        )
 
     def shared_lengths(self, prompts: Sequence[list[int]]) -> list[int]:
         """A prompt's last token predicts the reply's first, so it is never left to the prefix."""
@@ -97,8 +118,14 @@ class PackedDecoder:
 
         return np.concatenate(own), ranges(shared, lengths), attend
 
-    def run(self, ids: Array, positions: Array, attend: Attend) -> Tensor:
-        """Returns each token's final hidden state. On a CPU, rows of padding follow."""
+    def run(self, ids: Array, positions: Array, attend: Attend, wanted: Array) -> Tensor:
+        """Returns the final hidden states of the `wanted` rows."""
         inputs, places = (padded_rows(to_device(array, self.device))[None] for array in (ids, positions))
-        hidden: Tensor = self._decoder(inputs, position_ids=places, use_cache=False, attend=attend).last_hidden_state[0]
-        return hidden
+        earlier = _wanted_rows.set(rows := to_device(wanted, self.device))
+        try:
+            hidden: Tensor = self._decoder(
+                inputs, position_ids=places, use_cache=False, attend=attend
+            ).last_hidden_state
+        finally:
+            _wanted_rows.reset(earlier)
+        return hidden[0, rows]

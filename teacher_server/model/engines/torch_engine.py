@@ -13,7 +13,10 @@ from cache_tools.errors import UserError
 from cache_tools.reporting import log
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.decoding import Decoding
-from teacher_server.model.engines.frozen_layers import NewLinear, freeze_linear_layers, keep_residual_in_float32
+from teacher_server.model.engines.frozen_layers import (
+    NewLinear,
+    freeze_layers,
+)
 from teacher_server.model.engines.int8 import Int8Linear
 from teacher_server.model.engines.interface import Example, Request, Sampling
 from teacher_server.model.engines.key_value_cache import bytes_a_token
@@ -50,8 +53,7 @@ class TorchEngine:
             self.generation_batch = 128 if on_gpu else 32
         else:
             log.info("This %s model takes the packed pass", model.config.model_type)
-            keep_residual_in_float32(decoder)
-            freeze_linear_layers(decoder, new_linear)
+            freeze_layers(decoder, new_linear)
             self._packed, self.generation_batch = packed, 4 * self._most_replies
 
     @classmethod
