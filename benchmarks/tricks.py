@@ -62,49 +62,45 @@ def _torch_dropout():
     _replace("trainer.models.transformer", dropout=import_module("torch.nn.functional").dropout)
 
 
-def _separate_projections():
-    _replace("trainer.models.transformer", _together=lambda hidden, *layers: [layer(hidden) for layer in layers])
-
-
 def _whole_loss():
     _replace("trainer.distill.loss", _CPU_CACHED_ELEMENTS=1 << 40)
 
 
-SHARED = {
-    "attention in groups by length": _no_length_groups,
-    "reusing freed memory": _no_memory_reuse,
-    "rarer garbage collection": _usual_garbage_collection,
-}
-TEACHER = {
-    "a batch for each core": _no_lanes,
-    "fewer passes over the logits": _plain_passes_over_logits,
-    "fewer passes in norms and rotation": _stock_norms_and_rotation,
-}
-TEACHER_WITH_AVX512 = {"oneDNN's layout": _no_onednn, "attention as bfloat16 products": _fused_attention}
-STUDENT = {
-    "dropout from 16-bit draws": _torch_dropout,
-    "joined projections": _separate_projections,
-    "the loss in cache-sized parts": _whole_loss,
+TRICKS = {
+    _no_lanes: "a batch for each core",
+    _plain_passes_over_logits: "fewer passes over the logits",
+    _stock_norms_and_rotation: "fewer passes in norms and rotation",
+    _no_onednn: "oneDNN's layout",
+    _fused_attention: "attention as bfloat16 products",
+    _torch_dropout: "dropout from 16-bit draws",
+    _no_length_groups: "attention in groups by length",
+    _no_memory_reuse: "reusing freed memory",
+    _usual_garbage_collection: "rarer garbage collection",
+    _whole_loss: "the loss in cache-sized parts",
 }
 
 
 def rows(inputs: Inputs):
     import torch
 
-    captions, has_avx512 = inputs.text("captions"), torch.backends.cpu.get_cpu_capability() == "AVX512"
-    pairs = 400 if has_avx512 else 80
-    caching = ["precompute-logits", *captions.as_arguments(), "--teacher", SMOL_360M, "--sample", pairs]
-    tricks = TEACHER | SHARED | (TEACHER_WITH_AVX512 if has_avx512 else {})
-    yield from _compare(f"`precompute-logits`, 360M, {pairs} captions", caching, "--out", tricks, inputs)
-    training = ["nmt", "train", f"corpus={inputs.text('news').as_settings(4000)['corpus']}", "source_lang=de"]
-    training += [
-        "target_lang=en",
-        f"target_tokenizer={SMOL_360M}",
-        "valid=" + str({"corpus": list(captions.files), "limit": 8}),
-    ]
-    yield from _compare(
-        "`nmt train`, `tiny`, 100 updates on news", [*training, "max_updates=100"], "out", STUDENT | SHARED, inputs
-    )
+    yield from _caching(inputs, "captions", 400, _no_lanes, _plain_passes_over_logits, _stock_norms_and_rotation)
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        yield from _caching(inputs, "captions", 400, _no_onednn)
+        yield from _caching(inputs, "Hindi", 40, _fused_attention)
+    yield from _training(inputs, 100, _torch_dropout, _no_length_groups, _no_memory_reuse, _usual_garbage_collection)
+    yield from _training(inputs, 300, _whole_loss)
+
+
+def _caching(inputs, name, pairs, *tricks):
+    words = ["precompute-logits", *inputs.text(name).as_arguments(), "--teacher", SMOL_360M, "--sample", pairs]
+    return _compare(f"`precompute-logits`, 360M, {pairs} {name}", words, "--out", tricks, inputs)
+
+
+def _training(inputs, updates, *tricks):
+    words = ["nmt", "train", f"corpus={inputs.text('news').as_settings(4000)['corpus']}", f"max_updates={updates}"]
+    words += ["source_lang=de", "target_lang=en", f"target_tokenizer={SMOL_360M}"]
+    words.append("valid=" + str({"corpus": list(inputs.text("captions").files), "limit": 8}))
+    return _compare(f"`nmt train`, `tiny`, {updates} updates on news", words, "out", tricks, inputs)
 
 
 def _compare(work, words, out_option, tricks, inputs):
@@ -112,21 +108,21 @@ def _compare(work, words, out_option, tricks, inputs):
         out = f"{out_option}={tempfile.mkdtemp(dir=inputs.scratch)}"
         command("python", "-m", __name__, trick, *words, out, env=environment)
 
-    for trick, switch_off in tricks.items():
-        programs = partial(without, ""), partial(without, trick)
+    for switch_off in tricks:
+        programs = partial(without, ""), partial(without, switch_off.__name__)
         if switch_off is _no_lanes:  # it needs all the cores
             ours, theirs = (seconds(program, os.environ) for program in programs)
         else:
             ours, theirs = side_by_side(*programs)
-        yield times(work, ours, f"without {trick}", theirs)
+        yield times(work, ours, f"without {TRICKS[switch_off]}", theirs)
 
 
 if __name__ == "__main__":
     switched_off, sys.argv = sys.argv[1], sys.argv[2:]
     # A command does these two before it imports torch, and switching a trick off may import it.
     os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
-    if SHARED.get(switched_off) is not _usual_garbage_collection:
+    if switched_off != _usual_garbage_collection.__name__:
         gc.set_threshold(50_000)
     if switched_off:
-        (SHARED | TEACHER | TEACHER_WITH_AVX512 | STUDENT)[switched_off]()
+        globals()[switched_off]()
     entry_points(group="console_scripts")[sys.argv[0]].load()()

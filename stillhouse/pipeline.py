@@ -33,8 +33,8 @@ class Pipeline:
         needs_reverse = "expand" not in settings.skip and (self.expanding.invents or bool(self.expanding.target_text))
         self.adapting = replace(settings.adapt, both_directions=settings.adapt.both_directions and needs_reverse)
         # The real pairs decide the size, so that the baseline is the same network as the student.
-        self.training = {"model": size_for(len(self.inputs.train)), "device": request.teacher.options.device}
-        self.training |= settings.train
+        self.training: dict[str, Any] = {"model": size_for(len(self.inputs.train)), "device": str(self.device)}
+        self.training |= {key: value for key, value in settings.train.items() if value not in (None, "auto")}
         self.stages: dict[str, Stage] = {}
         self._lay_out()
 

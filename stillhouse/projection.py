@@ -112,10 +112,13 @@ class Projection:
             return Cost(work, None, None)
         width, _, feed_forward, encoder_layers, decoder_layers = SIZES[settings["model"]]
         layers = (encoder_layers + decoder_layers) * (6 * width + 2 * feed_forward) * width
-        epochs = int(settings.get("epochs") or student_defaults(settings["model"], pairs)["epochs"])
-        operations = 6 * (layers + _STUDENT_TOKENS * width) * epochs * pairs * self._target_tokens
+        settings = student_defaults(settings["model"], pairs) | settings
+        tokens, length = int(settings["epochs"]) * pairs * self._target_tokens, f"{settings['epochs']} epochs"
+        if updates := settings.get("max_updates"):
+            tokens, length = int(updates) * int(settings["batch_tokens"]), f"{updates} updates"
+        seconds = self._seconds("train", 6 * (layers + _STUDENT_TOKENS * width) * tokens)
         size = 4 * (layers + 2 * _STUDENT_TOKENS * width) * _CHECKPOINT_COPIES
-        return Cost(f"{work}, for up to {epochs} epochs", self._seconds("train", operations), size)
+        return Cost(f"{work}, for up to {length}", seconds, size)
 
     def _seconds(self, kind: str, operations: float) -> float:
         return _STARTING_SECONDS + operations / self._rate / _EFFICIENCY[self._pipeline.device.type][kind]

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
-# `stillhouse run` on the first 4,000 pairs, with the other 25,000 as monolingual text. See common.sh.
+# `stillhouse run` on the first 4,000 pairs, with the German of the next 8,000 as monolingual text. See common.sh.
 source "$(dirname "$0")/common.sh"
 
 head -n 4000 "$data/train.de" >"$out/pairs.de"
 head -n 4000 "$data/train.en" >"$out/pairs.en"
-sed -n 4001,16500p "$data/train.de" >"$out/mono.de"
-tail -n 12500 "$data/train.en" >"$out/mono.en"
+sed -n 4001,12000p "$data/train.de" >"$out/mono.de"
 
 stillhouse run "$out/pairs.de" "$out/pairs.en" "${languages[@]}" --teacher "$smol-360M-Instruct" --out "$out/one-command" \
-  --source-text "$out/mono.de" --target-text "$out/mono.en" \
+  --source-text "$out/mono.de" \
   --valid "$data/valid.de" --valid "$data/valid.en" --test "$data/test.de" --test "$data/test.en"

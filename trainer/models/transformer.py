@@ -41,12 +41,6 @@ def dropout(hidden: Tensor, rate: float) -> Tensor:
     return hidden * kept.view(torch.uint8).to(hidden.dtype).mul_(1 / (1 - rate))
 
 
-def _together(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
-    """Several projections of one input, as one product."""
-    weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
-    return functional.linear(hidden, weight, bias).chunk(len(layers), dim=1)
-
-
 class MultiHead(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -54,10 +48,7 @@ class MultiHead(nn.Module):
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(shape.width, shape.width) for _ in range(4))
 
     def forward(self, hidden: Tensor, context: Tensor, attend: Attention) -> Tensor:
-        if context is hidden:
-            projected = _together(hidden, self.q_proj, self.k_proj, self.v_proj)
-        else:
-            projected = (self.q_proj(hidden), *_together(context, self.k_proj, self.v_proj))
+        projected = self.q_proj(hidden), self.k_proj(context), self.v_proj(context)
         query, key, value = (part.unflatten(1, (self.heads, -1)) for part in projected)  # [tokens, heads, head width]
         output: Tensor = self.out_proj(attend(query, key, value).flatten(1))
         return output

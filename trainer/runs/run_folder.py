@@ -14,7 +14,7 @@ from cache_tools.storage import durable
 from trainer.config.keys import BUDGET_KEYS, MACHINE_KEYS, budget_in, flatten, is_key_in
 
 RUN_FORMAT_VERSION = 2
-PIPELINE_RECORD = "pipeline.json"  # marks the out of `stillhouse run`
+PIPELINE_RECORD = "stillhouse.json"  # marks the out of `stillhouse run`
 # For a key that is newer than a run, the value that does what the run did. Otherwise the key's default must.
 _BEFORE_THE_KEY_EXISTED = {"exclude_overlap": False}
 
