@@ -68,6 +68,7 @@ def run_app(app: typer.Typer) -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     # Importing torch and transformers makes a million objects that live to the end, and collecting would rewalk them.

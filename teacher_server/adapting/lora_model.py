@@ -74,8 +74,4 @@ class LoraModel:
     def _hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         if self._packed is None:
             return plain_hidden_states(self._decoder, examples)
-        try:
-            self._packed.use_prefix(prefix)
-            return self._packed.hidden_states(examples)
-        finally:
-            self._packed.use_prefix(())  # its keys belong to this pass's weights and gradients
+        return self._packed.hidden_states_in_one_pass(examples, prefix)

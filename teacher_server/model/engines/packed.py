@@ -85,12 +85,20 @@ class PackedDecoder:
             self._prefix, self._prefix_layers = prefix, layers
 
     def hidden_states(self, examples: Sequence[Example]) -> Tensor:
-        shared = self.shared_lengths([example.prompt for example in examples])
+        return self._target_states(examples, self.shared_lengths([example.prompt for example in examples]))
+
+    def hidden_states_in_one_pass(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
+        """For weights that change from pass to pass. The prefix is not kept, but runs as the first sequence."""
+        self.use_prefix(())
+        if not prefix:
+            return self.hidden_states(examples)
+        shared = [common_length(prefix, example.prompt[:-1]) for example in examples]
+        return self._target_states([Example(list(prefix), []), *examples], [0, *shared])
+
+    def _target_states(self, examples: Sequence[Example], shared: Sequence[int]) -> Tensor:
         ends = boundaries([len(example.inputs) - skip for example, skip in zip(examples, shared, strict=True)])[1:]
-        wanted = [len(example.target) for example in examples]
-        return self.run(
-            *self.continuing([example.inputs for example in examples], shared), ranges(ends - wanted, wanted)
-        )
+        lengths = [len(example.target) for example in examples]
+        return self.run(*self.continuing([one.inputs for one in examples], shared), ranges(ends - lengths, lengths))
 
     def shared_lengths(self, prompts: Sequence[list[int]]) -> list[int]:
         """A prompt's last token predicts the reply's first, so it is never left to the prefix."""
