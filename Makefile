@@ -16,16 +16,17 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# The first 150 pairs are the corpus, and 600 other German sentences the monolingual text.
+# The sample's language is tiny, so 32 pairs stand for a small corpus, and 300 German sentences for monolingual text.
 demo: .venv/.installed
 	mkdir -p $(DEMO)
-	head -n 151 examples/sample.de-en.tsv >$(DEMO)/pairs.tsv
-	sed -n 152,251p examples/sample.de-en.tsv >$(DEMO)/valid.tsv
-	sed -n 252,451p examples/sample.de-en.tsv >$(DEMO)/test.tsv
-	tail -n 600 examples/sample.de-en.tsv | cut -f 1 >$(DEMO)/mono.de
+	head -n 33 examples/sample.de-en.tsv >$(DEMO)/pairs.tsv
+	sed -n 122,161p examples/sample.de-en.tsv >$(DEMO)/valid.tsv
+	sed -n 162,301p examples/sample.de-en.tsv >$(DEMO)/test.tsv
+	sed -n 302,601p examples/sample.de-en.tsv | cut -f 1 >$(DEMO)/mono.de
 	$(BIN)/stillhouse run $(DEMO)/pairs.tsv --source-lang de --target-lang en --out $(DEMO)/de-en \
 		--teacher HuggingFaceTB/SmolLM2-135M-Instruct --source-text $(DEMO)/mono.de \
-		--valid $(DEMO)/valid.tsv --test $(DEMO)/test.tsv --set train.max_updates=600
+		--valid $(DEMO)/valid.tsv --test $(DEMO)/test.tsv \
+		--set adapt.epochs=6 --set train.max_updates=400 --set train.warmup=100
 	printf '%s\n' 'Meine Schwester will das Pferd am Fluss malen.' 'Warum hat der Bauer ein Gedicht geschrieben?' \
 		'Gestern hat das Kind den Kuchen gegessen.' | $(BIN)/nmt translate $(DEMO)/de-en
 

@@ -25,9 +25,10 @@ def stages(out):
 
 
 def test_a_real_teacher_improves_a_student(tmp_path):
-    (text := tmp_path / "mono.de").write_text("\n".join(source for source, _ in PAIRS[300:700]))
+    """The sample's language is so small that a hundred pairs would teach a student all of it, so there are 32."""
+    (text := tmp_path / "mono.de").write_text("\n".join(source for source, _ in PAIRS[300:600]))
     result = stillhouse.run(
-        write_tsv(tmp_path / "pairs.tsv", PAIRS[:120]),
+        write_tsv(tmp_path / "pairs.tsv", PAIRS[:32]),
         source_lang="de",
         target_lang="en",
         out=tmp_path / "out",
@@ -35,9 +36,9 @@ def test_a_real_teacher_improves_a_student(tmp_path):
         source_text=text,
         valid=write_tsv(tmp_path / "valid.tsv", PAIRS[120:160]),
         test=write_tsv(tmp_path / "test.tsv", PAIRS[160:300]),
-        settings={"train.max_updates": 400, "train": {"warmup": 100, "batch_tokens": 256}},
+        settings={"adapt.epochs": 6, "train.max_updates": 400, "train": {"warmup": 100, "batch_tokens": 256}},
     )
-    assert result.exported == "student" and result.gain > 5 and result.p_value < 0.05
+    assert result.exported == "student" and result.gain > 10 and result.p_value < 0.05
     sources, references = zip(*PAIRS[160:300], strict=True)
     translator = stillhouse.Translator(tmp_path / "out")
     translations = translator.translate(list(sources))
@@ -90,6 +91,7 @@ def test_a_kill_in_each_stage_resumes_to_the_same_model(command, tmp_path):
             stillhouse.Translator(out)
     ended = shell(*command, "--out", out)
     assert ended.returncode == 0 and re.search(r"adapt the teacher.* done", ended.stderr), ended.stderr
+    assert "Stage: student" in ended.stderr and "Stage: adapt" not in ended.stderr
     assert tree(stages(out)["student"] / "run" / "model") == tree(stages(whole)["student"] / "run" / "model")
 
 

@@ -19,7 +19,8 @@ from tests.teachers import SMOL, Plain, distances, small_teacher
 pytestmark = pytest.mark.vllm
 # Long enough that a repeat finds its target in vLLM's prefix cache, which holds whole blocks.
 LONG = tuple(" ".join(side) for side in zip(*SAMPLE_PAIRS[:14], strict=True))
-PAIRS = [LONG, *SAMPLE_PAIRS[:3], LONG, SAMPLE_PAIRS[0], LONG]
+# With fewer positions than the tail's rank, rounding alone would decide the basis.
+PAIRS = [LONG, *SAMPLE_PAIRS[:30], LONG, SAMPLE_PAIRS[0], LONG]
 
 
 @pytest.mark.parametrize("where", [(), ("--ray", "local")])
