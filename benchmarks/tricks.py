@@ -62,10 +62,6 @@ def _torch_dropout():
     _replace("trainer.models.transformer", dropout=import_module("torch.nn.functional").dropout)
 
 
-def _whole_loss():
-    _replace("trainer.distill.loss", _CPU_CACHED_ELEMENTS=1 << 40)
-
-
 TRICKS = {
     _no_lanes: "a batch for each core",
     _plain_passes_over_logits: "fewer passes over the logits",
@@ -76,7 +72,6 @@ TRICKS = {
     _no_length_groups: "attention in groups by length",
     _no_memory_reuse: "reusing freed memory",
     _usual_garbage_collection: "rarer garbage collection",
-    _whole_loss: "the loss in cache-sized parts",
 }
 
 
@@ -88,7 +83,6 @@ def rows(inputs: Inputs):
         yield from _caching(inputs, "captions", 400, _no_onednn)
         yield from _caching(inputs, "Hindi", 40, _fused_attention)
     yield from _training(inputs, 100, _torch_dropout, _no_length_groups, _no_memory_reuse, _usual_garbage_collection)
-    yield from _training(inputs, 300, _whole_loss)
 
 
 def _caching(inputs, name, pairs, *tricks):

@@ -11,15 +11,25 @@ from transformers import MBartConfig, MBartModel
 from benchmarks.shapes import MBART_LARGE, base_student, fixed_update, llama_1b, random_examples
 from cache_tools import open_cache
 from cache_tools.compute.attention import Attention, Packing
+from cache_tools.compute.device import release_freed_memory
+from teacher_server.adapting.lora_model import LoraModel
+from teacher_server.model.checkpoint import Checkpoint
+from teacher_server.model.engines.interface import Example, Request, Sampling
 from teacher_server.model.engines.torch_engine import TorchEngine
+from teacher_server.model.options import EngineOptions
+from tests.families import PACKED
 from tests.support import precompute, train
-from tests.test_loss import dense_loss, problem
+from tests.teachers import small_teacher
+from tests.test_loss import changing_batches, dense_loss, problem, updated
 from trainer.config.defaults import mbart_defaults
-from trainer.config.schema import Distill
+from trainer.config.schema import Distill, Training
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.distill.loss import Objective, fused_loss
+from trainer.inference.translator import Translator
+from trainer.models.student import random_model
 from trainer.models.transformer import Transformer
+from trainer.training.updater import Updater
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda")
@@ -68,12 +78,51 @@ def test_an_update_learns_and_never_waits_for_the_gpu(tmp_path, shape, distil):
     assert sums[-1][0] < first[0]
 
 
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_replayed_updates_equal_launched_ones(cache, dropout):
+    shape, teacher, batches = changing_batches(cache, 60)
+    model, training = random_model(shape), Training(dropout=dropout, learning_rate=1e-4)
+    launched, replayed = (Updater(copy.deepcopy(model), training, CUDA) for _ in range(2))
+    launched._backward = launched._add_gradients
+    sums = [updated(updater, teacher, batches) for updater in (replayed, launched)]
+    torch.testing.assert_close(*sums, rtol=0.01, atol=0)
+    assert len(replayed._backward.recordings) > 3
+
+
+@pytest.mark.parametrize("family", sorted(PACKED))
+def test_a_family_adapts_and_generates_as_on_the_cpu(tmp_path, family):
+    settings = PACKED[family][1] | {"initializer_range": 0.05}
+    checkpoint = Checkpoint(str(small_teacher(tmp_path, family=family, **settings)))
+    exact, ours = (LoraModel(checkpoint, EngineOptions(device=device), 4) for device in ("cpu", "cuda"))
+    for name, weight in exact.weights.items():
+        ours.weights[name].data.copy_(weight.data.normal_(std=0.05))
+    prefix = list(range(20, 32))
+    for step in range(5):
+        examples = [Example([*prefix, *range(40, 41 + at)], list(range(60, 66 + at * step))) for at in range(4)]
+        losses = [float(model.loss(examples, tuple(prefix))) for model in (ours, exact)]
+        assert losses[0] == pytest.approx(losses[1], rel=0.01)
+    found, expected = (
+        torch.cat([one.grad.flatten().cpu() for one in model.weights.values()]) for model in (ours, exact)
+    )
+    assert (found - expected).norm() < 0.05 * expected.norm()
+    assert bool(ours._learn.recordings) == (family != "phi3")  # its rotation reads the positions on the host
+
+    requests, replies = [Request(one.inputs, 3 + at) for at, one in enumerate(examples)], []
+    for device in ("cpu", "cuda"):
+        with torch.no_grad():
+            engine = TorchEngine.load(checkpoint, EngineOptions(device=device, dtype="float32"))
+            replies.append(engine.generate(requests, tuple(prefix), Sampling([], 0)))
+    assert replies[0] == replies[1]
+
+
 def test_mbart_large_at_its_default_micro_batch_fits_24_gb(tmp_path):
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
+    release_freed_memory()
+    elsewhere = max(0, torch.cuda.mem_get_info()[0] - (23 << 30))
+    ballast = torch.empty(elsewhere, dtype=torch.uint8, device=CUDA)  # so that a larger GPU has as little room
     update, _ = fixed_update(CUDA, tmp_path, MBART_LARGE, mbart_defaults("paper")["micro_batch_tokens"], False)
     assert all(update(number).isfinite().all() for number in range(3))
-    assert torch.cuda.max_memory_reserved() < 23 << 30
+    del ballast, update
+    release_freed_memory()
 
 
 @torch.no_grad()
@@ -101,3 +150,4 @@ def test_the_commands(teacher, tmp_path):
         assert np.abs(np.exp(on_cpu.log_probs()) - np.exp(on_gpu.log_probs())).sum(axis=1).mean() / 2 < 0.01
     train(tmp_path / "run", f"cache={caches[1]}", "device=cuda", "epochs=30", "distill.weight=0.05", "warmup=100")
     assert json.loads((tmp_path / "run" / "result.json").read_text())["scores"]["test"]["bleu"] > 60
+    assert Translator.of_run(tmp_path / "run").placement.startswith("the GPU")  # it needs CUDA 12's cuBLAS

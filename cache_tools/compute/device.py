@@ -2,7 +2,10 @@
 
 import ctypes
 import gc
+import os
 import platform
+import re
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,14 +15,39 @@ from cache_tools.arrays import Array
 from cache_tools.compute.device_names import parse_device
 from cache_tools.errors import UserError
 
+_DEVICE_FILES = Path("/dev")
+
 
 def choose_device(name: str = "auto") -> torch.device:
     kind, number = parse_device(name)
     if kind == "auto":
+        _refuse_unusable_gpu()
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if kind == "cuda" and number >= torch.cuda.device_count():
         raise UserError(f"The device is {name}, but torch sees {torch.cuda.device_count()} GPUs. Use auto or cpu.")
     return torch.device(name)
+
+
+def _refuse_unusable_gpu() -> None:
+    """Falling back to the CPU would turn minutes into hours, on a machine that was rented for its GPU."""
+    if torch.cuda.is_available():
+        capability = torch.cuda.get_device_capability()
+        oldest = min(int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list())
+        if torch.version.hip or capability >= divmod(oldest, 10):
+            return
+        cause = f"torch {torch.__version__} has no code for a {torch.cuda.get_device_name()}"
+    elif not any(_DEVICE_FILES.glob("nvidia[0-9]*")) or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return
+    elif torch.version.cuda:
+        cause = f"its driver does not serve CUDA {torch.version.cuda}. CUDA 13 needs driver 580 or newer"
+    else:
+        cause = f"torch {torch.__version__} was built without CUDA"
+    raise UserError(f"This machine's NVIDIA GPU cannot be used: {cause}. To run on the CPU, set the device to cpu.")
+
+
+def describe(device: torch.device, dtype: torch.dtype) -> str:
+    name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
+    return f"{name} in {str(dtype).removeprefix('torch.')}"
 
 
 def reuse_freed_memory() -> None:

@@ -55,7 +55,6 @@ def adapt_teacher(
         return Adapted(**result)
     with (out / ADAPTATION_RECORD).open() as record:
         durable.lock(record, f"Another process is adapting a teacher in {out}.")
-        log.info("Loading %s", checkpoint.name)
         model = LoraModel(checkpoint, options, request.rank)
         before = _train(model, batcher.for_training(pairs), valid, request.learning_rate, out / "resume.safetensors")
         adapted = Adapted(len(pairs), before, _mean_loss(model, valid))
@@ -88,7 +87,7 @@ def _train(model: LoraModel, batches: Sequence[Batch], valid: Batch, learning_ra
             model.loss(batch.examples(), batch.prompter.prefix)
             torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
             optimiser.step()
-            optimiser.zero_grad()
+            optimiser.zero_grad(set_to_none=False)  # a replayed pass adds to the same tensors
             bar.update()
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 save_tensors(resume, model.weights | optimiser_tensors(optimiser), json.dumps([done, before]))

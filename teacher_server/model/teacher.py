@@ -129,7 +129,6 @@ def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
 
 
 def _load_engine(checkpoint: Checkpoint, options: EngineOptions) -> Engine:
-    log.info("Loading %s", checkpoint.name)
     if options.engine == "vllm" or (options.engine == "auto" and options.tensor_parallel > 1):
         if importlib.util.find_spec("vllm") is None:
             raise UserError("vLLM is not installed. Install Stillhouse with its vllm extra, or use --engine torch.")

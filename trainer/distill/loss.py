@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from cache_tools.arrays import slices
-from cache_tools.compute.products import padded_rows, wide_linear
+from cache_tools.compute.products import padded_outputs, padded_rows, wide_linear
 from trainer.config.schema import Distill
 
 # From some rows, and the model's own probabilities there at τ, to the teacher's. A row of zeros has no teacher.
 TeacherProbs = Callable[[slice, Tensor], Tensor]
 _TINY = 1e-37
-_CPU_CACHED_ELEMENTS = 1 << 20
+_CPU_PART_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Objective:
     distill: Distill = Distill()  # noqa: RUF009 (frozen)
     teacher: TeacherProbs | None = None
     measures_kl: bool = True  # the forward KL's gradient does not need its value, which costs more
+    is_real: Tensor | None = None  # [rows]. The other rows only fill the batch up, and must have no teacher
 
 
 def fused_loss(
@@ -56,22 +57,31 @@ class _FusedLoss(torch.autograd.Function):
         learning: bool,
     ) -> tuple[Tensor, Tensor]:
         totals = hidden.new_zeros(3, dtype=torch.float32)
-        matrix = weight.to(hidden.dtype)
+        matrix, tokens = padded_outputs(weight.to(hidden.dtype)), len(weight)
+        if objective.is_real is not None:  # a row of zeros adds nothing to the weight's gradient
+            hidden = hidden * objective.is_real[:, None]
         if learning:
-            context.gradients = hidden_gradient, weight_gradient = torch.empty_like(hidden), torch.zeros_like(weight)
+            hidden_gradient, weight_gradient = torch.empty_like(hidden), weight.new_zeros(matrix.shape)
         for rows in slices(0, len(hidden), chunk_rows):
             inputs, count = padded_rows(hidden[rows]), rows.stop - rows.start
             products = wide_linear(inputs, matrix)
             gradient = products if products.dtype == hidden.dtype else torch.empty_like(products, dtype=hidden.dtype)
-            for part in _in_cache(count, len(weight), hidden.device):
-                logits = products[part].float() if bias is None else products[part] + bias
+            gradient[:, tokens:] = 0
+            for part in _parts(count, tokens, hidden.device):
+                logits = (
+                    products[part, :tokens].float().contiguous() if bias is None else products[part, :tokens] + bias
+                )
                 own = slice(rows.start + part.start, rows.start + part.stop)
-                sums, gradient[part] = _loss_and_gradient(logits, gold[own], own, objective)
+                sums, gradient[part, :tokens] = _loss_and_gradient(logits, gold[own], own, objective)
                 totals += sums
             if learning:
                 hidden_gradient[rows] = (gradient @ matrix)[:count]
-                for tokens in _in_cache(len(weight), weight.shape[1], hidden.device):
-                    weight_gradient[tokens] += wide_linear(gradient[:, tokens].T, inputs.T)
+                for part in _parts(len(matrix), matrix.shape[1], hidden.device):
+                    weight_gradient[part] += wide_linear(gradient[:, part].T, inputs.T)
+        if learning:
+            if objective.is_real is not None:
+                hidden_gradient *= objective.is_real[:, None]
+            context.gradients = hidden_gradient, weight_gradient[:tokens]
         loss, parts = totals[0].clone(), totals[1:].clone()
         context.mark_non_differentiable(parts)
         return loss, parts
@@ -83,9 +93,9 @@ class _FusedLoss(torch.autograd.Function):
         return hidden_gradient.mul_(scale), weight_gradient.mul_(scale), None, None, None, None, None
 
 
-def _in_cache(rows: int, width: int, device: torch.device) -> list[slice]:
-    """Parts of a matrix that stay in a CPU's cache from one operation to the next. A GPU takes it whole."""
-    return slices(0, rows, max(1, _CPU_CACHED_ELEMENTS // width // 32) * 32 if device.type == "cpu" else rows)
+def _parts(rows: int, width: int, device: torch.device) -> list[slice]:
+    """A CPU takes a chunk in small parts, which needs less memory and no more time. A GPU takes it whole."""
+    return slices(0, rows, max(1, _CPU_PART_ELEMENTS // width // 32) * 32 if device.type == "cpu" else rows)
 
 
 def _loss_and_gradient(logits: Tensor, gold: Tensor, rows: slice, objective: Objective) -> tuple[Tensor, Tensor]:
@@ -95,10 +105,10 @@ def _loss_and_gradient(logits: Tensor, gold: Tensor, rows: slice, objective: Obj
     """
     smoothing = objective.label_smoothing
     gradient = logits.softmax(dim=1)
-    by_row = -gradient.gather(1, gold[:, None]).clamp_(min=_TINY).log_()
-    loss = likelihood = by_row.sum()
+    weights = 1 if objective.is_real is None else objective.is_real[rows, None]
+    loss = likelihood = -(gradient.gather(1, gold[:, None]).clamp_(min=_TINY).log_() * weights).sum()
     if smoothing:
-        loss = loss + smoothing * (logits.gather(1, gold[:, None]).sum() - logits.mean(dim=1).sum())
+        loss = loss + smoothing * ((logits.gather(1, gold[:, None]) - logits.mean(dim=1, keepdim=True)) * weights).sum()
         gradient -= smoothing / logits.shape[1]
     gradient.scatter_add_(1, gold[:, None], gradient.new_full((len(gold), 1), smoothing - 1))
     if objective.teacher is None:

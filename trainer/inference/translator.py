@@ -14,6 +14,7 @@ import sentencepiece
 
 from cache_tools.corpus.pairs import batched
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from cache_tools.storage import durable
 from cache_tools.text.languages import base_code
 from cache_tools.text.tokens import TextTokenizer
@@ -73,7 +74,14 @@ class Translator:
     @classmethod
     def of_run(cls, path: Path, device: str = "auto", int8: bool = False) -> Self:
         model = finished_model(path)
-        return cls(model if (model / SETTINGS).exists() else model / CTRANSLATE2_SUBFOLDER, device, int8=int8)
+        translator = cls(model if (model / SETTINGS).exists() else model / CTRANSLATE2_SUBFOLDER, device, int8=int8)
+        log.info("Translating on %s", translator.placement)
+        return translator
+
+    @property
+    def placement(self) -> str:
+        """The device and the precision."""
+        return f"{'the CPU' if self._engine.device == 'cpu' else 'the GPU'} in {self._engine.compute_type}"
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cache_tools.compute.device import choose_dtype
+from cache_tools.compute.device import choose_dtype, describe, is_ampere_or_newer
+from cache_tools.compute.replay import Replayed
+from cache_tools.reporting import log
 from trainer import ranks
 from trainer.config.schema import Training
 from trainer.data.batch import Batch
@@ -25,6 +27,13 @@ class MicroBatch(NamedTuple):
     teacher: TeacherMap | None
 
 
+class _Pass(NamedTuple):
+    batch: Batch
+    teacher: TeacherMap | None
+    tokens: Tensor  # of the whole update
+    measures_kl: bool
+
+
 def learning_rate(training: Training, update: int) -> float:
     """It does not depend on the number of epochs, so a finished run can be given more."""
     progress = (update + 1) / max(training.warmup, 1)
@@ -36,9 +45,11 @@ class Updater:
     def __init__(self, model: Transformer, training: Training, device: torch.device) -> None:
         self.model, self.device, self._training = model.to(device), device, training
         self._dtype = choose_dtype(training.precision, device)
+        log.info("Training on %s", describe(device, self._dtype))
         self._parameters: list[Tensor] = list(model.parameters())
         # What is validated and kept: the moving average of the weights, where there is one.
         self.averaged = deepcopy(model).requires_grad_(False) if training.moving_average else model
+        self._averages: list[Tensor] = list(self.averaged.parameters())
         groups = [
             {
                 "params": [weight for weight in self._parameters if weight.ndim > 1],
@@ -47,7 +58,12 @@ class Updater:
             {"params": [weight for weight in self._parameters if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-        self._gradients = _share_one_buffer(self._parameters) if ranks.count() > 1 else None
+        # Gradient checkpointing is for saving memory, which graphs would spend again.
+        self.replays = (
+            is_ampere_or_newer(device) and self._dtype == torch.bfloat16 and not training.gradient_checkpointing
+        )
+        self._backward = Replayed(self._add_gradients, device) if self.replays else self._add_gradients
+        self._gradients = _share_one_buffer(self._parameters) if self.replays or ranks.count() > 1 else None
 
     def update(self, number: int, micro_batches: Sequence[MicroBatch], tokens: int) -> Tensor:
         """`tokens` are those of all ranks, and this one may have none.
@@ -59,11 +75,9 @@ class Updater:
         torch.manual_seed(int(np.random.SeedSequence([training.seed, number, ranks.rank()]).generate_state(1)[0]))
         sums = torch.zeros(4, device=self.device)
         measures_kl = number % _MEASURE_KL_EVERY == 0 or training.distill.direction == "reverse"
+        divisor = sums.new_full((), tokens)
         for batch, teacher in micro_batches:
-            hidden = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
-            loss, parts = _loss(self.model, hidden, batch, self._objective(batch, teacher, measures_kl))
-            (loss / tokens).backward()
-            sums[:2] += parts
+            sums[:2] += self._backward(_Pass(batch, teacher, divisor, measures_kl and teacher is not None))
         if self._gradients is not None:
             ranks.add_up(self._gradients)
             ranks.add_up(sums)
@@ -77,8 +91,16 @@ class Updater:
             # Early on the window is a tenth of the updates so far, so that the first weights are soon forgotten.
             with torch.no_grad():
                 share = max(1 / training.moving_average, 9 / (number + 9))
-                torch._foreach_lerp_(list(self.averaged.parameters()), self._parameters, share)
+                torch._foreach_lerp_(self._averages, self._parameters, share)
         return sums
+
+    def _add_gradients(self, inputs: _Pass) -> Tensor:
+        """Returns [negative log-likelihood, KL]."""
+        batch, training = inputs.batch, self._training
+        hidden = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
+        loss, parts = _loss(self.model, hidden, batch, self._objective(batch, inputs.teacher, inputs.measures_kl))
+        (loss / inputs.tokens).backward()
+        return parts
 
     @torch.no_grad()
     def negative_log_likelihood(self, batch: Batch) -> Tensor:
@@ -104,8 +126,8 @@ class Updater:
             )
 
         if teacher and distill.weight:
-            return Objective(self._training.label_smoothing, distill, teacher_probs, measures_kl)
-        return Objective(self._training.smoothing_without_teacher, distill, None, measures_kl)
+            return Objective(self._training.label_smoothing, distill, teacher_probs, measures_kl, batch.is_real)
+        return Objective(self._training.smoothing_without_teacher, distill, None, measures_kl, batch.is_real)
 
 
 def _share_one_buffer(parameters: Sequence[Tensor]) -> Tensor:

@@ -5,18 +5,20 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from cache_tools.arrays import Array, ranges
 from cache_tools.compute.attention import Scoring, padded_attention, visibility_mask
 from cache_tools.compute.device import to_device
+from cache_tools.compute.products import padded_rows
 from teacher_server.model.cancellation import stop_if_abandoned
 from teacher_server.model.engines.interface import Request, Sampling
 from teacher_server.model.engines.key_value_cache import KeyValueCache
+from teacher_server.model.engines.layout import Layout, shared_lengths
 from teacher_server.model.engines.packed import Attend, PackedDecoder
 from teacher_server.model.head import Head
 
@@ -44,6 +46,15 @@ def _ends_in_a_loop(tokens: list[int]) -> bool:
     return len(tokens) >= _LEAST_LOOPING_TOKENS and any(
         span <= len(tokens) and tokens[-span:-period] == tokens[period - span :] for period, span in spans
     )
+
+
+class _Part(NamedTuple):
+    """The rows of a step that attend in one way: the replies' latest tokens, or the new prompts."""
+
+    ids: Tensor
+    positions: Tensor
+    attend: Attend
+    rows_of_each: Array  # [replies]
 
 
 class Decoding:
@@ -83,19 +94,17 @@ class Decoding:
             for prepare, replies in ((self._next_tokens, going_on), (self._prompts, admitted))
             if replies
         ]
-        ids, positions = (np.concatenate([part[column] for part in parts]) for column in (0, 1))
-        sizes = [len(part[0]) for part in parts]
+        ids, positions = torch.cat([part.ids for part in parts]), torch.cat([part.positions for part in parts])
+        sizes = [len(part.ids) for part in parts]
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
             shares = zip(parts, *(tensor[: len(ids)].split(sizes) for tensor in (query, key, value)), strict=True)
-            attended = torch.cat([part[2](layer, *tensors, scoring) for part, *tensors in shares])
-            return pad(attended, (0, 0, 0, 0, 0, len(query) - len(ids)))
+            return padded_rows(torch.cat([part.attend(layer, q, k, v, scoring) for part, q, k, v in shares]))
 
-        shared = self._decoder.shared_lengths([reply.request.prompt for reply in admitted])
-        rows = [1] * len(going_on) + [reply.length - skip for reply, skip in zip(admitted, shared, strict=True)]
-        return self._decoder.run(ids, positions, attend, np.cumsum(rows) - 1)
+        last_rows = np.cumsum(np.concatenate([part.rows_of_each for part in parts])) - 1
+        return self._decoder.run(ids, positions, attend, self._on_device(last_rows))
 
-    def _next_tokens(self, replies: list[_Reply]) -> tuple[Array, Array, Attend]:
+    def _next_tokens(self, replies: list[_Reply]) -> _Part:
         lengths = np.array([reply.length for reply in replies])
         slots, visible, longest = self._on_device(np.arange(len(replies))), self._on_device(lengths), int(lengths.max())
         places = visible - 1
@@ -112,9 +121,11 @@ class Decoding:
             attended = padded_attention(grouped, keys, values, mask(scoring.window, query.dtype), scoring)
             return attended.transpose(1, 2).flatten(1, 2)
 
-        return np.array([reply.tokens[-1] for reply in replies]), lengths - 1, attend
+        return _Part(
+            self._on_device(np.array([reply.tokens[-1] for reply in replies])), places, attend, np.ones_like(lengths)
+        )
 
-    def _prompts(self, replies: list[_Reply]) -> tuple[Array, Array, Attend]:
+    def _prompts(self, replies: list[_Reply]) -> _Part:
         prompts, lengths = [reply.request.prompt for reply in replies], [reply.length for reply in replies]
         slots = self._on_device(np.repeat(np.arange(-len(replies), 0) + len(self._under_way), lengths))
         places = self._on_device(ranges([0] * len(replies), lengths))
@@ -122,7 +133,10 @@ class Decoding:
         def keep(layer: int, key: Tensor, value: Tensor) -> None:
             self._cache.write(layer, slots, places, key, value)
 
-        return self._decoder.continuing(prompts, self._decoder.shared_lengths(prompts), keep)
+        decoder = self._decoder
+        shared = shared_lengths(decoder.prefix, prompts)
+        layout = Layout.of(prompts, shared, len(decoder.prefix), decoder.device)
+        return _Part(layout.ids, layout.positions, decoder.attention_over(layout, keep), np.subtract(lengths, shared))
 
     def _choose(self, hidden: Tensor, temperature: float) -> list[int]:
         draws = hidden.new_tensor([[reply.chance.random()] for reply in self._under_way], dtype=torch.float32)

@@ -7,16 +7,14 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from cache_tools.arrays import Array, boundaries, common_length, ranges
-from cache_tools.compute.attention import Attention, Packing, Scoring
-from cache_tools.compute.device import to_device
+from cache_tools.compute.attention import Attention, Scoring
 from cache_tools.compute.products import padded_rows
 from teacher_server.model.engines.interface import Example
+from teacher_server.model.engines.layout import Layout, Targets
 
 _IMPLEMENTATION = "stillhouse_packed"
 # From a layer's number, its query, key and value as [tokens, heads, head width], and its scoring.
@@ -71,69 +69,46 @@ class PackedDecoder:
         self.may_round_scores = not any("attn" in name and name.endswith("bias") for name in decoder.state_dict())
         if (layers := getattr(decoder, "layers", None)) and hasattr(layers[-1], "mlp"):
             _run_on_wanted_rows(layers[-1].mlp)
-        self._prefix: tuple[int, ...] = ()
+        self.prefix: tuple[int, ...] = ()
         self._prefix_layers: dict[int, tuple[Tensor, Tensor]] = {}
 
     def use_prefix(self, prefix: tuple[int, ...]) -> None:
-        if prefix != self._prefix:
-            self._prefix, self._prefix_layers, layers = (), {}, {}
+        if prefix != self.prefix:
+            self.prefix, self._prefix_layers, layers = (), {}, {}
             if prefix:
-                ids, positions, attend = self.continuing(
-                    [list(prefix)], [0], lambda at, *kept: layers.update({at: kept})
-                )
-                self.run(ids, positions, attend, positions[-1:])
-            self._prefix, self._prefix_layers = prefix, layers
+                layout = Layout.of([list(prefix)], [0], 0, self.device)
+                attend = self.attention_over(layout, lambda at, *kept: layers.update({at: kept}))
+                self.run(layout.ids, layout.positions, attend, layout.positions[-1:])
+            self.prefix, self._prefix_layers = prefix, layers
 
     def hidden_states(self, examples: Sequence[Example]) -> Tensor:
-        return self._target_states(examples, self.shared_lengths([example.prompt for example in examples]))
+        return self.target_states(Targets.after_prefix(examples, self.prefix, self.device))
 
-    def hidden_states_in_one_pass(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
-        """For weights that change from pass to pass. The prefix is not kept, but runs as the first sequence."""
-        self.use_prefix(())
-        if not prefix:
-            return self.hidden_states(examples)
-        shared = [common_length(prefix, example.prompt[:-1]) for example in examples]
-        return self._target_states([Example(list(prefix), []), *examples], [0, *shared])
+    def target_states(self, targets: Targets) -> Tensor:
+        layout = targets.layout
+        return self.run(layout.ids, layout.positions, self.attention_over(layout), targets.rows)
 
-    def _target_states(self, examples: Sequence[Example], shared: Sequence[int]) -> Tensor:
-        ends = boundaries([len(example.inputs) - skip for example, skip in zip(examples, shared, strict=True)])[1:]
-        lengths = [len(example.target) for example in examples]
-        return self.run(*self.continuing([one.inputs for one in examples], shared), ranges(ends - lengths, lengths))
-
-    def shared_lengths(self, prompts: Sequence[list[int]]) -> list[int]:
-        """A prompt's last token predicts the reply's first, so it is never left to the prefix."""
-        return [common_length(self._prefix, prompt[:-1]) for prompt in prompts]
-
-    def continuing(
-        self, sequences: Sequence[list[int]], shared: Sequence[int], keep: Keep | None = None
-    ) -> tuple[Array, Array, Attend]:
-        """Returns the ids, positions and attention of sequences whose first `shared` tokens are the prefix's."""
-        own = [ids[skip:] for ids, skip in zip(sequences, shared, strict=True)]
-        lengths = np.array([len(ids) for ids in own])
-        keys = Packing.of(lengths + shared, self.device)
-        attention = Attention(Packing.of(lengths, self.device), keys, True, self.may_round_scores)
-        # Each sequence's keys: its share of the prefix's rows, then its own, which follow the prefix.
-        starts = np.stack([np.zeros_like(lengths), len(self._prefix) + boundaries(lengths)[:-1]], axis=1)
-        key_rows = to_device(ranges(starts.ravel(), np.stack([shared, lengths], axis=1).ravel()), self.device)
+    def attention_over(self, layout: Layout, keep: Keep | None = None) -> Attend:
+        attention = Attention(layout.queries, layout.keys, True, self.may_round_scores)
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
-            if self._prefix:
+            if self.prefix:
                 key, value = map(torch.cat, zip(self._prefix_layers[layer], (key, value), strict=True))
-            key, value = key.index_select(0, key_rows), value.index_select(0, key_rows)
+            key, value = key.index_select(0, layout.key_rows), value.index_select(0, layout.key_rows)
             if keep:
                 keep(layer, key, value)
             return attention(query, key, value, scoring)
 
-        return np.concatenate(own), ranges(shared, lengths), attend
+        return attend
 
-    def run(self, ids: Array, positions: Array, attend: Attend, wanted: Array) -> Tensor:
+    def run(self, ids: Tensor, positions: Tensor, attend: Attend, wanted: Tensor) -> Tensor:
         """Returns the final hidden states of the `wanted` rows."""
-        inputs, places = (padded_rows(to_device(array, self.device))[None] for array in (ids, positions))
-        earlier = _wanted_rows.set(rows := to_device(wanted, self.device))
+        inputs, places = padded_rows(ids)[None], padded_rows(positions)[None]
+        earlier = _wanted_rows.set(wanted)
         try:
             hidden: Tensor = self._decoder(
                 inputs, position_ids=places, use_cache=False, attend=attend
             ).last_hidden_state
         finally:
             _wanted_rows.reset(earlier)
-        return hidden[0, rows]
+        return hidden[0, wanted]

@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import GenerationConfig
 
-from cache_tools.compute.device import choose_device, free_memory
+from cache_tools.compute.device import choose_device, describe, free_memory
 from cache_tools.compute.products import FrozenLinear
 from cache_tools.errors import UserError
 from cache_tools.reporting import log
@@ -31,6 +32,8 @@ from teacher_server.model.weights import load_model
 
 _CPU_REPLIES, _GPU_REPLIES = 128, 1024  # past these, a larger batch is no faster
 _SHARE_OF_FREE_MEMORY = 0.5
+# cuDNN's attention compiles anew for each shape, and nearly every batch has a new one.
+_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class TorchEngine:
@@ -59,7 +62,9 @@ class TorchEngine:
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: EngineOptions) -> Self:
         device, is_int8 = choose_device(options.device), options.dtype == "int8"
-        model = load_model(checkpoint, teacher_dtype(checkpoint, options, device)).to(device)
+        dtype = teacher_dtype(checkpoint, options, device)
+        log.info("Loading %s on %s", checkpoint.name, describe(device, torch.int8 if is_int8 else dtype))
+        model = load_model(checkpoint, dtype).to(device)
         engine = cls(model, Int8Linear if is_int8 else FrozenLinear, checkpoint.tokenizer.encode([SAMPLE])[0][:16])
         if is_int8 and not engine._packed:
             raise UserError(
@@ -67,12 +72,14 @@ class TorchEngine:
             )
         return engine
 
+    @sdpa_kernel(_WITHOUT_CUDNN)
     def hidden_states(self, examples: Sequence[Example], prefix: tuple[int, ...]) -> Tensor:
         if self._packed is None:
             return plain_hidden_states(self._plain_model.get_decoder(), examples)
         self._packed.use_prefix(prefix)
         return self._in_lanes(self._packed, examples, len(prefix))
 
+    @sdpa_kernel(_WITHOUT_CUDNN)
     def generate(self, requests: Sequence[Request], prefix: tuple[int, ...], sampling: Sampling) -> list[list[int]]:
         if self._packed is None:
             return plain_generate(self._plain_model, requests, sampling)

@@ -19,8 +19,9 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from cache_tools.compute.device import choose_device
+from cache_tools.compute.device import choose_device, describe
 from cache_tools.errors import UserError
+from cache_tools.reporting import log
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.interface import Example, Request, Sampling
 from teacher_server.model.engines.precision import teacher_dtype
@@ -58,6 +59,7 @@ class VllmEngine:
         self._checkpoint, self._options = checkpoint, options
         self._device = choose_device()
         self._dtype = teacher_dtype(checkpoint, options, self._device)
+        log.info("Loading %s with vLLM on %s", checkpoint.name, describe(self._device, self._dtype))
         self._folder = checkpoint.base.weights_folder()
         if checkpoint.adapter:  # vLLM's own LoRA would miss the head, which runs outside it
             self._merged = tempfile.TemporaryDirectory(prefix="stillhouse-merged-")
