@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := work/demo
 WORK := work/bench
+# CTranslate2 decodes on a GPU only with the cuda extra.
+PACKAGE := $(if $(wildcard /dev/nvidiactl /dev/dxg),.[cuda],.)
 
 .PHONY: install demo test lint test-comet test-gpu test-package test-vllm test-kills bench bench-gpu
 
@@ -9,7 +11,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '$(PACKAGE)'
 	touch $@
 
 .venv/.dev-installed: .venv/.installed

@@ -1,7 +1,7 @@
 # One image for both services. On vLLM's image, vLLM's own pins decide the versions of torch and transformers.
 ARG BASE_IMAGE=vllm/vllm-openai:v0.36.0
 FROM ${BASE_IMAGE}
-ARG PIP_ARGUMENTS=".[cuda]"
+ARG PIP_ARGUMENTS=".[cuda,ray,s3]"
 
 USER root
 WORKDIR /opt/stillhouse

@@ -10,6 +10,7 @@ from transformers import MBartConfig, MBartModel
 
 from benchmarks.shapes import MBART_LARGE, base_student, fixed_update, llama_1b, random_examples
 from cache_tools import open_cache
+from cache_tools.compute import attention
 from cache_tools.compute.attention import Attention, Packing
 from cache_tools.compute.device import release_freed_memory
 from teacher_server.adapting.lora_model import LoraModel
@@ -76,6 +77,17 @@ def test_an_update_learns_and_never_waits_for_the_gpu(tmp_path, shape, distil):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert sums[-1][0] < first[0]
+
+
+def test_float16_follows_float32_once_the_loss_scale_has_settled(cache, monkeypatch):
+    monkeypatch.setattr(attention, "is_ampere_or_newer", lambda device: False)  # as on a T4
+    shape, teacher, batches = changing_batches(cache, 100)
+    model = random_model(shape)
+    half, full = (
+        updated(Updater(copy.deepcopy(model), Training(precision=name, dropout=0), CUDA), teacher, batches)
+        for name in ("float16", "float32")
+    )
+    assert half.isfinite().all() and half[-10:, 0].sum().item() == pytest.approx(full[-10:, 0].sum().item(), rel=0.15)
 
 
 @pytest.mark.parametrize("dropout", [0, 0.3])

@@ -21,6 +21,13 @@ pytestmark = pytest.mark.vllm
 LONG = tuple(" ".join(side) for side in zip(*SAMPLE_PAIRS[:14], strict=True))
 # With fewer positions than the tail's rank, rounding alone would decide the basis.
 PAIRS = [LONG, *SAMPLE_PAIRS[:30], LONG, SAMPLE_PAIRS[0], LONG]
+WIDER = {"hidden_size": 128, "initializer_range": 0.1}  # vLLM has no heads under 32 wide
+FOR_VLLM = {
+    "cohere2": {"sliding_window": 4096},  # the real one. vLLM's reaches one token further than transformers'
+    "granite": {"logits_scaling": 2.0},
+    "phi3": {"rope_parameters": LONG_ROPE | {"short_factor": [1.5] * 16, "long_factor": [4.0] * 16}},
+    "qwen2": {"use_sliding_window": False, "layer_types": None},  # as released. vLLM has no alternating windows for it
+}
 
 
 @pytest.mark.parametrize("where", [(), ("--ray", "local")])
@@ -42,11 +49,7 @@ def test_both_engines_write_the_same_cache(tmp_path, where, monkeypatch):
 # vLLM's class for Gemma 3's multimodal wrapper imports torchvision, which this environment cannot have.
 @pytest.mark.parametrize("family", sorted(PACKED.keys() - {"llama", "gemma3"}))
 def test_a_family_is_cached_as_in_transformers(tmp_path, family):
-    settings = PACKED[family][1] | {"hidden_size": 128, "initializer_range": 0.1}  # vLLM has no heads under 32 wide
-    if family == "phi3":
-        settings["rope_parameters"] = LONG_ROPE | {"short_factor": [1.5] * 16, "long_factor": [4.0] * 16}
-    if family == "cohere2":  # vLLM's window is one token wider than transformers'. No pair reaches the real one
-        settings["sliding_window"] = 4096
+    settings = PACKED[family][1] | WIDER | FOR_VLLM.get(family, {})
     folder = small_teacher(tmp_path / "model", family=family, **settings)
     path = precompute(folder, tmp_path / "c", "--engine", "vllm", "--tail-rank", "full", limit=14)
     assert distances(path, Plain(folder)).max() < 0.01
@@ -55,7 +58,7 @@ def test_a_family_is_cached_as_in_transformers(tmp_path, family):
 def test_an_adapter_is_merged_into_its_base(tmp_path):
     from peft import LoraConfig, get_peft_model
 
-    plain = Plain(small_teacher(tmp_path / "base", hidden_size=128, initializer_range=0.1))
+    plain = Plain(small_teacher(tmp_path / "base", **WIDER))
     plain.model = get_peft_model(plain.model, LoraConfig(target_modules="all-linear", init_lora_weights=False))
     plain.model.save_pretrained(tmp_path / "adapter")
     path = precompute(tmp_path / "adapter", tmp_path / "c", "--engine", "vllm", "--tail-rank", "full", limit=9)

@@ -39,7 +39,7 @@ def _refuse_unusable_gpu() -> None:
     elif not any(_DEVICE_FILES.glob("nvidia[0-9]*")) or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return
     elif torch.version.cuda:
-        cause = f"its driver does not serve CUDA {torch.version.cuda}. CUDA 13 needs driver 580 or newer"
+        cause = f"torch cannot reach it through CUDA {torch.version.cuda}. CUDA 13 needs driver 580 or newer"
     else:
         cause = f"torch {torch.__version__} was built without CUDA"
     raise UserError(f"This machine's NVIDIA GPU cannot be used: {cause}. To run on the CPU, set the device to cpu.")

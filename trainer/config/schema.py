@@ -104,7 +104,7 @@ class Training(Section):
     average_checkpoints: bool = True
     seed: NonNegativeInt = 1
     device: str = "auto"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     gradient_checkpointing: bool = False
 
     @property

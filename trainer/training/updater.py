@@ -30,7 +30,7 @@ class MicroBatch(NamedTuple):
 class _Pass(NamedTuple):
     batch: Batch
     teacher: TeacherMap | None
-    tokens: Tensor  # of the whole update
+    divisor: Tensor  # of the summed loss: the tokens of the whole update, over the loss scale
     measures_kl: bool
 
 
@@ -44,7 +44,7 @@ def learning_rate(training: Training, update: int) -> float:
 class Updater:
     def __init__(self, model: Transformer, training: Training, device: torch.device) -> None:
         self.model, self.device, self._training = model.to(device), device, training
-        self._dtype = choose_dtype(training.precision, device)
+        self._dtype = _training_dtype(training.precision, device)
         log.info("Training on %s", describe(device, self._dtype))
         self._parameters: list[Tensor] = list(model.parameters())
         # What is validated and kept: the moving average of the weights, where there is one.
@@ -58,6 +58,8 @@ class Updater:
             {"params": [weight for weight in self._parameters if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+        # Small gradients would vanish in float16. An update whose scaled gradients overflow is skipped.
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         # Gradient checkpointing is for saving memory, which graphs would spend again.
         self.replays = (
             is_ampere_or_newer(device) and self._dtype == torch.bfloat16 and not training.gradient_checkpointing
@@ -75,17 +77,20 @@ class Updater:
         torch.manual_seed(int(np.random.SeedSequence([training.seed, number, ranks.rank()]).generate_state(1)[0]))
         sums = torch.zeros(4, device=self.device)
         measures_kl = number % _MEASURE_KL_EVERY == 0 or training.distill.direction == "reverse"
-        divisor = sums.new_full((), tokens)
+        divisor = tokens / self._scaler.scale(sums.new_ones(()))
         for batch, teacher in micro_batches:
             sums[:2] += self._backward(_Pass(batch, teacher, divisor, measures_kl and teacher is not None))
         if self._gradients is not None:
             ranks.add_up(self._gradients)
             ranks.add_up(sums)
         sums[2] += tokens * measures_kl
-        sums[3] = torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)
+        self._scaler.unscale_(self.optimiser)
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)
+        sums[3] = norm.nan_to_num(0, 0) if self._scaler.is_enabled() else norm
         for group in self.optimiser.param_groups:
             group["lr"] = learning_rate(training, number)
-        self.optimiser.step()
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
         self.optimiser.zero_grad(set_to_none=self._gradients is None)
         if training.moving_average:
             # Early on the window is a tenth of the updates so far, so that the first weights are soon forgotten.
@@ -99,7 +104,7 @@ class Updater:
         batch, training = inputs.batch, self._training
         hidden = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
         loss, parts = _loss(self.model, hidden, batch, self._objective(batch, inputs.teacher, inputs.measures_kl))
-        (loss / inputs.tokens).backward()
+        (loss / inputs.divisor).backward()
         return parts
 
     @torch.no_grad()
@@ -107,7 +112,7 @@ class Updater:
         return _loss(self.averaged, self._hidden(self.averaged, batch), batch, Objective())[0]
 
     def _hidden(self, model: Transformer, batch: Batch, dropout: float = 0.0, recompute: bool = False) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
+        with torch.autocast(self.device.type, self._dtype, enabled=self._dtype != torch.float32):
             hidden: Tensor = model(batch, dropout, recompute)
         return hidden.to(self._dtype)
 
@@ -128,6 +133,12 @@ class Updater:
         if teacher and distill.weight:
             return Objective(self._training.label_smoothing, distill, teacher_probs, measures_kl, batch.is_real)
         return Objective(self._training.smoothing_without_teacher, distill, None, measures_kl, batch.is_real)
+
+
+def _training_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """A GPU from before Ampere, such as a T4, has tensor cores for float16 alone."""
+    is_older_gpu = device.type == "cuda" and not is_ampere_or_newer(device)
+    return choose_dtype("float16" if precision == "auto" and is_older_gpu else precision, device)
 
 
 def _share_one_buffer(parameters: Sequence[Tensor]) -> Tensor:
