@@ -96,10 +96,11 @@ def train(*, out: File, **settings: Any) -> dict[str, Any]:
 class Translator:
     """Translates with the `out` of `run` or `train`, or with an export. It does not import torch."""
 
-    def __init__(self, model: File, *, device: str = "auto", int8: bool = False) -> None:
-        from trainer.inference import translator
+    def __init__(self, model: File, *, device: str = "auto", int8: bool = False, glossary: File | None = None) -> None:
+        """`glossary` is a corpus of terms and their fixed translations."""
+        from trainer.inference.loading import open_translator
 
-        self._translator = translator.Translator.of_run(Path(model).expanduser(), device, int8)
+        self._translator = open_translator(Path(model).expanduser(), device, int8, _name(glossary))
 
     @overload
     def translate(self, text: str, *, beam: int | None = None) -> str: ...
@@ -107,9 +108,7 @@ class Translator:
     def translate(self, text: list[str], *, beam: int | None = None) -> list[str]: ...
     def translate(self, text: str | list[str], *, beam: int | None = None) -> str | list[str]:
         """Returns a string for a string, and a list for a list. Line breaks are kept."""
-        texts = [one.split("\n") for one in ([text] if isinstance(text, str) else text)]
-        lines = iter(self._translator.translate([line for own in texts for line in own], beam))
-        translations = ["\n".join(next(lines) for _ in own) for own in texts]
+        translations = self._translator.translate([text] if isinstance(text, str) else text, beam)
         return translations[0] if isinstance(text, str) else translations
 
 

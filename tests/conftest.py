@@ -10,7 +10,7 @@ import shutil
 import pytest
 
 from tests import teachers
-from tests.support import precompute
+from tests.support import precompute, train
 
 
 @pytest.fixture(scope="session")
@@ -32,3 +32,23 @@ def cache(teacher, tmp_path_factory):
 @pytest.fixture
 def own_cache(cache, tmp_path):
     return shutil.copytree(cache, tmp_path / "cache.zarr")
+
+
+@pytest.fixture(scope="session")
+def learned(teacher, tmp_path_factory):
+    """A student of the sample's first 700 pairs, trained once its teacher is gone."""
+    folder = tmp_path_factory.mktemp("learned")
+    copy = shutil.copytree(teacher, folder / "my-teacher")
+    (copy / "README.md").write_text("---\nlicense: llama3.2\n---\n")
+    precompute(copy, folder / "cache.zarr", limit=700)
+    shutil.rmtree(copy)
+    train(
+        folder / "run",
+        f"cache={folder}/cache.zarr",
+        "epochs=10",
+        "validate_every=30",
+        "distill.weight=0.05",
+        "warmup=100",
+        "dropout=0.1",
+    )
+    return folder / "run"

@@ -27,7 +27,7 @@ from trainer.config.schema import Distill, Training
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.distill.loss import Objective, fused_loss
-from trainer.inference.translator import Translator
+from trainer.inference.loading import open_translator
 from trainer.models.student import random_model
 from trainer.models.transformer import Transformer
 from trainer.training.updater import Updater
@@ -162,4 +162,4 @@ def test_the_commands(teacher, tmp_path):
         assert np.abs(np.exp(on_cpu.log_probs()) - np.exp(on_gpu.log_probs())).sum(axis=1).mean() / 2 < 0.01
     train(tmp_path / "run", f"cache={caches[1]}", "device=cuda", "epochs=30", "distill.weight=0.05", "warmup=100")
     assert json.loads((tmp_path / "run" / "result.json").read_text())["scores"]["test"]["bleu"] > 60
-    assert Translator.of_run(tmp_path / "run").placement.startswith("the GPU")  # it needs CUDA 12's cuBLAS
+    assert open_translator(tmp_path / "run").network.engine.device == "cuda"  # it needs CUDA 12's cuBLAS

@@ -217,9 +217,13 @@ def test_the_pivot_recipe_end_to_end(mbart50, cache, tmp_path, caplog):
     assert run("nmt", "translate", out, stdin=b"Der Hund.\n\n") == f"{chinese}\n\n"
 
     run("nmt", "export", out, tmp_path / "export")
-    scope = {"folder": tmp_path / "export", "sentences": ["Der Hund.", SAMPLE_PAIRS[0][0]]}
-    exec(re.search(r"```python\n(.*?)```", (tmp_path / "export" / "README.md").read_text(), re.DOTALL)[1], scope)
-    assert scope["translations"] == [chinese, chinese]
+    ours, in_transformers = re.findall(
+        r"```python\n(.*?)```", (tmp_path / "export" / "README.md").read_text(), re.DOTALL
+    )
+    for snippet in (ours, in_transformers):
+        scope = {"folder": str(tmp_path / "export"), "sentences": ["Der Hund.", SAMPLE_PAIRS[0][0]]}
+        exec(snippet, scope)
+        assert scope["translations"] == [chinese, chinese]
 
     # Stopped early in stage 2, it goes on from stage 1's weights to the same model.
     finished = tree(out / "model")

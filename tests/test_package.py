@@ -55,6 +55,12 @@ def test_the_main_job(tmp_path, requirements):
     run("nmt", "export", "run", "exported")
     translations = run("nmt", "translate", "exported", stdin="\n".join(source for source, _ in SAMPLE_PAIRS[:9]))
     assert len(translations.splitlines()) == 9
+    call(tmp_path, sys.executable, "-m", "venv", "bare")
+    call(tmp_path, "bare/bin/pip", "install", "--quiet", "--no-compile", "--requirement", "exported/requirements.txt")
+    text = f"  {SAMPLE_PAIRS[0][0]} {SAMPLE_PAIRS[1][0].upper()} 🎉\n\n<b>%s</b> hat 404 Hunde.\n"
+    alone = call(tmp_path, "bare/bin/python", "exported/translate.py", stdin=text)
+    assert alone == run("nmt", "translate", "exported", stdin=text) and "<b>%s</b>" in alone
+    assert "torch" not in call(tmp_path, "bare/bin/pip", "list")
     assert json.loads(run("nmt", "evaluate", "run", corpus, "--json"))["bleu"] > 20
 
     # These need the templates that the package ships, and the service's own dependencies.

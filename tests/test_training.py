@@ -28,7 +28,6 @@ from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction, Source
 from trainer.evaluation.scoring import bleu_metric
-from trainer.inference.translator import Translator
 from trainer.models.student import Student, new_student
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.models.transformer import dropout
@@ -38,26 +37,6 @@ from trainer.training.updater import MicroBatch, Updater
 
 CPU, DE_TO_EN = torch.device("cpu"), Direction("de", "en")
 LANGUAGES = ("source_lang=de", "target_lang=en")
-
-
-@pytest.fixture(scope="module")
-def learned(teacher, tmp_path_factory):
-    """A student of the sample's first 700 pairs, trained once its teacher is gone."""
-    folder = tmp_path_factory.mktemp("learned")
-    copy = shutil.copytree(teacher, folder / "my-teacher")
-    (copy / "README.md").write_text("---\nlicense: llama3.2\n---\n")
-    precompute(copy, folder / "cache.zarr", limit=700)
-    shutil.rmtree(copy)
-    train(
-        folder / "run",
-        f"cache={folder}/cache.zarr",
-        "epochs=10",
-        "validate_every=30",
-        "distill.weight=0.05",
-        "warmup=100",
-        "dropout=0.1",
-    )
-    return folder / "run"
 
 
 def rebuilt(run_folder):
@@ -79,32 +58,6 @@ def test_a_small_task_is_learned(learned, tmp_path):
     assert "tok:13a" in scores["bleu_signature"] and scores["chrf"] > 70
 
 
-def test_int8_changes_the_scores_a_little_and_the_translations_hardly(learned):
-    lines = "\n".join(source for source, _ in SAMPLE_PAIRS[-100:]).encode()
-    exact, rounded = (
-        [line.split("\t") for line in run("nmt", "translate", learned, "--n-best", 2, *more, stdin=lines).splitlines()]
-        for more in ([], ["--int8"])
-    )
-    assert (
-        exact != rounded and sum(one[2] == other[2] for one, other in zip(exact[::2], rounded[::2], strict=True)) > 85
-    )
-
-
-def test_several_cores_translate_alike(learned):
-    lines = "\n".join(source for source, _ in SAMPLE_PAIRS[-150:])
-    on_three = shell("nmt", "translate", learned, input=lines, env=os.environ | {"OMP_NUM_THREADS": "3"})
-    assert on_three.stdout == run("nmt", "translate", learned, stdin=lines.encode())
-
-
-def test_decoding_leaves_torch_its_threads(learned):
-    torch.set_num_threads(3)
-    try:
-        Translator.of_run(learned).translate([SAMPLE_PAIRS[0][0]])
-        assert torch.get_num_threads() == 3
-    finally:
-        torch.set_num_threads(1)
-
-
 def test_the_run_folder(learned):
     validations = [json.loads(line) for line in (learned / "metrics.jsonl").read_text().splitlines()]
     best = sorted(validations, key=lambda row: (-row["bleu"], row["loss"]))[:5]
@@ -119,18 +72,6 @@ def test_the_run_folder(learned):
         [v["bleu"] for v in validations]
     )
     assert load_config(TrainConfig, learned / "config.yaml").model == "tiny"
-
-
-def test_one_line_out_for_each_line_in(learned):
-    source = SAMPLE_PAIRS[0][0]
-    lines = [f"\ufeff{source}\r", "", "Ein\rHund\x85bellt\u2028laut.", " ", f"{source} " * 150, source]
-    output = run("nmt", "translate", learned, stdin="\n".join(lines).encode()).splitlines()
-    assert [bool(line) for line in output] == [True, False, True, False, True, True] and output[0] == output[-1]
-    ranked = [
-        line.split("\t") for line in run("nmt", "translate", learned, "--n-best", 3, stdin=source.encode()).splitlines()
-    ]
-    assert ranked[0][2] == output[0] and len({text for _, _, text in ranked}) == 3
-    assert sorted(ranked, key=lambda row: -float(row[1])) == ranked
 
 
 def test_the_export_equals_the_trained_model_and_needs_no_stillhouse(learned, tmp_path):

@@ -104,13 +104,14 @@ def translate(
     n_best: Annotated[int, typer.Option(min=1, max=100, help="Above 1, print LINE<tab>SCORE<tab>TEXT for each.")] = 1,
     device: DeviceOption = "auto",
     int8: Int8Option = False,
+    glossary: Annotated[str | None, typer.Option(help="A corpus of terms and their fixed translations.")] = None,
 ) -> None:
     """Translate standard input to standard output, one line for each line."""
     from cache_tools.corpus.files import read_lines
     from cache_tools.corpus.pairs import batched
-    from trainer.inference.translator import Translator
+    from trainer.inference.loading import open_translator
 
-    translator = Translator.of_run(run, device, int8)
+    translator = open_translator(run, device, int8, glossary)
     numbered = enumerate(read_lines(sys.stdin.buffer, "standard input"), 1)
     for batch in batched(numbered, 1 if sys.stdin.isatty() else _LINES_AT_ONCE):
         results = translator.n_best([line for _, line in batch], n_best, beam)

@@ -9,7 +9,7 @@ from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.significance import PairedTest
 
 from trainer.evaluation.comet import comet_scores
-from trainer.evaluation.scoring import bleu_metric
+from trainer.evaluation.scoring import bleu_metric, count_lost
 from trainer.evaluation.systems import Experiment
 
 RESAMPLES = 1000
@@ -33,6 +33,7 @@ class Row:
     runs: list[str]
     scores: dict[str, Spread]
     overlap: int  # the most of any of its runs
+    lost: dict[str, int]  # what `count_lost` gives for its median seed
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,13 @@ class Comparison:
         bleu = bleu_metric(experiment.target_lang, experiment.bleu_tokenizer, references)
         metrics: dict[str, Any] = {"bleu": bleu, "chrf": CHRF(references=[references])}
         rows = [
-            Row(system.name, [str(one.path) for one in system.outputs], {}, max(one.overlap for one in system.outputs))
+            Row(
+                system.name,
+                [str(one.path) for one in system.outputs],
+                {},
+                max(one.overlap for one in system.outputs),
+                count_lost(system.typical.translations, experiment.pairs),
+            )
             for system in experiment.systems
         ]
         for key, metric in metrics.items():

@@ -25,9 +25,9 @@ class Evaluation:
     device: str
 
     def of_model(self, run: Path, beam: int | None, int8: bool) -> dict[str, Any]:
-        from trainer.inference.translator import Translator  # slow to import
+        from trainer.inference.loading import open_translator  # slow to import
 
-        translator = Translator.of_run(run, self.device, int8)
+        translator = open_translator(run, self.device, int8)
         settings = translator.settings
         pairs = self._pairs(settings.source_lang, settings.target_lang)
         translations = translator.translate([pair.source for pair in pairs], beam)

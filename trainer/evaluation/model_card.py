@@ -7,16 +7,28 @@ import yaml
 
 from cache_tools.text.languages import english_name
 from trainer.evaluation.scoring import overlap_remark
-from trainer.inference.translator import CTRANSLATE2_SUBFOLDER, SETTINGS
 from trainer.runs.provenance import Provenance
 
-_STUDENT_USE = """\
-import ctranslate2, sentencepiece, tokenizers
+_USE = """\
+## Use
 
-pieces = sentencepiece.SentencePieceProcessor(f"{folder}/source.model")
-decoder = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").decoder
-results = ctranslate2.Translator(folder).translate_batch(pieces.encode(sentences, out_type=str), beam_size=4)
-translations = [decoder.decode(result.hypotheses[0]).strip() for result in results]
+In this folder, with Python 3.11 or newer:
+
+```sh
+pip install -r requirements.txt
+python translate.py < input.txt > output.txt
+```
+
+Or from Python, with `folder` as this folder's path and `sentences` as a list of strings:
+
+```python
+import sys
+
+sys.path.insert(0, folder)
+from translate import Translator
+
+translations = Translator(folder).translate(sentences)
+```
 """
 _MBART_USE = """\
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -58,10 +70,10 @@ def model_card(languages: Sequence[str], provenance: Provenance, scores: Mapping
             f"(`{score['bleu_signature']}`), chrF {score['chrf']:.2f} "
             f"(`{score['chrf_signature']}`){overlap_remark(score)}.\n"
         )
-    lines += ["## Use\n", "With `folder` as this folder's path and `sentences` as a list of strings:\n"]
-    lines.append(f"```python\n{_MBART_USE if base_model else _STUDENT_USE}```\n")
+    lines.append(_USE)
     if base_model:
         lines.append(
-            f"`{CTRANSLATE2_SUBFOLDER}/` has the same model for CTranslate2; its `{SETTINGS}` lists the tags.\n"
+            "The network alone, which does not split sentences or protect placeholders, loads in transformers:\n"
         )
+        lines.append(f"```python\n{_MBART_USE}```\n")
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 """BLEU and chrF, each with the signature that makes it comparable."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from cache_tools.corpus.files import CorpusFile
 from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 from cache_tools.text.languages import base_code
+from trainer.inference.translate import PROTECTED, numbers_in
 
 METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "comet": "COMET"}
+MUST_SURVIVE = {"numbers": numbers_in, "placeholders": PROTECTED.findall}
 # Languages whose words spaces do not separate.
 _TOKENIZERS = {"zh": "zh", "yue": "zh"} | dict.fromkeys(("ja", "ko", "th", "lo", "km", "my", "bo", "dz"), "char")
 
@@ -32,7 +35,17 @@ def score(
     ):
         scores[name] = metric.corpus_score(translations, None).score
         scores[f"{name}_signature"] = str(metric.get_signature())
-    return scores
+    return scores | count_lost(translations, pairs)
+
+
+def count_lost(translations: Sequence[str], pairs: Sequence[Pair]) -> dict[str, int]:
+    """Counts the sources' numbers and placeholders, and those that the translations lack. Tags and URLs count too."""
+    counts: dict[str, int] = {}
+    for name, find in MUST_SURVIVE.items():
+        wanted = [Counter(find(pair.source)) for pair in pairs]
+        lost = (own - Counter(find(text)) for own, text in zip(wanted, translations, strict=True) if own)
+        counts |= {name: sum(map(Counter.total, wanted)), f"lost_{name}": sum(map(Counter.total, lost))}
+    return counts
 
 
 def read_translations(location: str, pairs: Sequence[Pair], source_lines: int | None = None) -> list[str]:
@@ -69,4 +82,6 @@ def describe(scores: dict[str, Any]) -> str:
         for key, name in METRIC_NAMES.items()
         if key in scores
     ]
+    if lost := [f"{scores[f'lost_{name}']:,} of {scores[name]:,} {name}" for name in MUST_SURVIVE if scores.get(name)]:
+        lines.append(f"Lost {' and '.join(lost)}")
     return "\n".join([*lines, overlap_remark(scores).strip()]).strip()

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from cache_tools.reporting import printable
 from trainer.evaluation.comparison import RESAMPLES, Comparison, Row, Spread
-from trainer.evaluation.scoring import METRIC_NAMES, format_score
+from trainer.evaluation.scoring import METRIC_NAMES, MUST_SURVIVE, format_score
 
 _OVERLAP_NOTE = "Overlap is the number of those pairs that share a sentence with the training data."
 _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
@@ -27,15 +27,18 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
 def cells(comparison: Comparison) -> list[list[str]]:
     """The header, then a row for each system."""
     baseline, has_overlap = comparison.systems[0], any(row.overlap for row in comparison.systems)
+    at_stake = [name for name in MUST_SURVIVE if baseline.lost[name]]
 
     def of_row(row: Row) -> list[str]:
         bleu = row.scores["bleu"]
         gain = "" if row is baseline else f"{bleu.mean - baseline.scores['bleu'].mean:+.2f}"
         chance = "" if bleu.p_value is None else f"{bleu.p_value:.3f}"
         spreads, overlap = map(_spread, row.scores, row.scores.values()), [str(row.overlap)] * has_overlap
-        return [printable(row.name), str(len(row.runs)), *spreads, gain, chance, *overlap]
+        lost = [f"{row.lost[f'lost_{name}']} of {row.lost[name]}" for name in at_stake]
+        return [printable(row.name), str(len(row.runs)), *spreads, gain, chance, *lost, *overlap]
 
     header = ["System", "Runs", *(METRIC_NAMES[key] for key in baseline.scores), "BLEU gain", "p"]
+    header += [f"Lost {name}" for name in at_stake]
     return [header + ["Overlap"] * has_overlap, *map(of_row, comparison.systems)]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from trainer.config.schema import Data, RunConfig, Training
 from trainer.data.sources import Direction, Source
 from trainer.evaluation.model_card import model_card
 from trainer.evaluation.scoring import score
-from trainer.inference.translator import Translator, TranslatorSettings
+from trainer.inference.export import standalone_files
+from trainer.inference.loading import load_translator
+from trainer.inference.translate import SETTINGS, TranslatorSettings
 from trainer.models.family import Family
 from trainer.models.transformer import Transformer
 from trainer.runs.provenance import Provenance
@@ -82,8 +85,9 @@ class Session:
         scores = {}
         with durable.replacing_folder(folder / "model") as scratch:
             translator_folder = self._family.write_model(self.model, scratch, direction, self._config.beam)
-            self._settings(direction).save(translator_folder)
-            translator = Translator(translator_folder, str(ranks.own_device(self._config.device)))
+            settings = self._settings(direction)
+            durable.write_json(translator_folder / SETTINGS, asdict(settings))
+            translator = load_translator(translator_folder, settings, str(ranks.own_device(self._config.device)))
             for name, pairs in held_out.items():
                 translations = translator.translate([pair.source for pair in pairs])
                 scores[name] = score(translations, pairs, direction.target, self._config.bleu_tokenizer)
@@ -94,6 +98,8 @@ class Session:
                 )
                 write_records(folder / f"{name}.jsonl", rows)
             self.provenance.save(scratch)
+            for name, content in standalone_files().items():
+                (scratch / name).write_bytes(content)
             card = model_card(direction, self.provenance, scores)
             (scratch / "README.md").write_text(card, encoding="utf-8")
         return scores

@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache
 from cache_tools.corpus.pairs import Pair
 from trainer.data.sources import Direction
 from trainer.distill.teacher_map import TeacherMap
-from trainer.inference.translator import Framing
 from trainer.models.transformer import Transformer
+
+
+class Framing(NamedTuple):
+    source_prefix: list[str]
+    source_suffix: list[str]
+    target_prefix: list[str]
 
 
 class Trainable(Protocol):

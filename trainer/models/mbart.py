@@ -24,8 +24,9 @@ from cache_tools.reporting import format_bytes, log
 from trainer.config.schema import RunConfig
 from trainer.data.sources import Direction, Source
 from trainer.distill.aligned_tokens import AlignedTokens
-from trainer.inference.translator import CTRANSLATE2_SUBFOLDER, TOKENIZER, Framing
+from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, TOKENIZER
 from trainer.models.conversion import write_ctranslate2
+from trainer.models.family import Framing
 from trainer.models.mbart_vocabulary import END, MbartVocabulary
 from trainer.models.transformer import Shape, Transformer
 

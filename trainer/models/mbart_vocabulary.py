@@ -16,7 +16,7 @@ from cache_tools.text.languages import base_code
 from cache_tools.text.tokens import TextTokenizer
 from trainer.config.schema import Layout
 from trainer.data.sources import Direction
-from trainer.inference.translator import Framing
+from trainer.models.family import Framing
 
 END = "</s>"
 _TAG = re.compile(r"[a-z]{2,3}_[A-Z]{2}")

@@ -11,8 +11,8 @@ from cache_tools.cache.reader import Cache
 from cache_tools.corpus.pairs import Pair
 from trainer.data.sources import Direction
 from trainer.distill.same_tokens import SameTokens
-from trainer.inference.translator import Framing
 from trainer.models.conversion import write_ctranslate2
+from trainer.models.family import Framing
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.models.target_tokens import END
 from trainer.models.transformer import Shape, Transformer

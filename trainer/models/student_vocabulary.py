@@ -12,7 +12,7 @@ from cache_tools.arrays import Array
 from cache_tools.errors import UserError
 from trainer.config.schema import TrainConfig
 from trainer.data.sources import Source
-from trainer.inference.translator import SOURCE_MODEL
+from trainer.inference.translate import SOURCE_MODEL
 from trainer.models.target_tokens import END, TargetTokens, spread_sample
 
 

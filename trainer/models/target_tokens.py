@@ -14,7 +14,7 @@ from cache_tools.corpus.pairs import Pair, batched
 from cache_tools.errors import UserError
 from cache_tools.text.tokens import TextTokenizer
 from trainer.data.sources import Source
-from trainer.inference.translator import TOKENIZER
+from trainer.inference.translate import TOKENIZER
 
 END = "</s>"
 _KEPT = "kept_tokens.json"

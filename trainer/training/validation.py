@@ -17,7 +17,8 @@ from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction
 from trainer.evaluation.scoring import bleu_metric
-from trainer.inference.translator import Translator, TranslatorSettings
+from trainer.inference.loading import load_translator
+from trainer.inference.translate import TranslatorSettings
 from trainer.models.family import Family, Trainable
 from trainer.training.updater import Updater
 
@@ -85,5 +86,5 @@ class Validator:
         with durable.scratch_folder(self._scratch) as folder:
             self._family.write_translator(updater.averaged, folder, direction)
             torch.cuda.empty_cache()  # CTranslate2 has an allocator of its own
-            translator = Translator(folder, str(updater.device), self._sets[direction].settings)
+            translator = load_translator(folder, self._sets[direction].settings, str(updater.device))
         return translator.translate([pair.source for pair in pairs], beam=1)
