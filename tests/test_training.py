@@ -93,6 +93,9 @@ def test_the_export_equals_the_trained_model_and_needs_no_stillhouse(learned, tm
     card, sentences = (tmp_path / "export" / "README.md").read_text(), [source for source, _ in SAMPLE_PAIRS[-8:]]
     assert "`my-teacher`" in card and "`llama3.2`" in card and "Built with Llama" in card
     assert str(learned.parent) not in card
+    assert len(json.loads((tmp_path / "export" / "tokenizer.json").read_text())["model"]["vocab"]) < len(
+        vocabulary.kept
+    )
     snippet = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
     blocked = "import sys; sys.modules.update(trainer=None, cache_tools=None, torch=None)"
     code = f"{blocked}\nfolder, sentences = 'export', {sentences!r}\n{snippet}print(*translations, sep='\\n')"

@@ -7,12 +7,13 @@ from typing import Self
 
 import numpy as np
 import sentencepiece
+from tokenizers import Tokenizer, models
 
 from cache_tools.arrays import Array
 from cache_tools.errors import UserError
 from trainer.config.schema import TrainConfig
 from trainer.data.sources import Source
-from trainer.inference.translate import SOURCE_MODEL
+from trainer.inference.translate import SOURCE_MODEL, TOKENIZER
 from trainer.models.target_tokens import END, TargetTokens, spread_sample
 
 
@@ -42,8 +43,13 @@ class StudentVocabulary:
         self._target.save(folder)
 
     def save_tokenizers(self, folder: Path) -> None:
+        """A translator only decodes target tokens, so it gets the kept ones alone, and no rules for encoding."""
         (folder / SOURCE_MODEL).write_bytes(self.source_model)
-        self._target.save_tokenizer(folder)
+        names, spelled = self.tokenizer.names, self.tokenizer.token_bytes
+        written = [names[token] for token in self.kept if token < len(spelled) and spelled[token]]
+        pruned = Tokenizer(models.BPE({name: at for at, name in enumerate(written)}, []))
+        pruned.decoder = self.tokenizer.backend.decoder
+        (folder / TOKENIZER).write_text(pruned.to_str(), encoding="utf-8")
 
     def source_names(self) -> list[str]:
         return list(self.source.id_to_piece(list(range(len(self.source)))))

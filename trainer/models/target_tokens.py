@@ -45,11 +45,8 @@ class TargetTokens:
         return cls(tokenizer, **json.loads((folder / _KEPT).read_bytes()))
 
     def save(self, folder: Path) -> None:
-        self.save_tokenizer(folder)
-        (folder / _KEPT).write_text(json.dumps({"eos_id": self.eos_id, "kept": self.kept}))
-
-    def save_tokenizer(self, folder: Path) -> None:
         (folder / TOKENIZER).write_text(self.tokenizer.definition, encoding="utf-8")
+        (folder / _KEPT).write_text(json.dumps({"eos_id": self.eos_id, "kept": self.kept}))
 
 
 def spread_sample(sources: Sequence[Source]) -> Iterator[Pair]:
