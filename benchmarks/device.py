@@ -15,9 +15,9 @@ from benchmarks.shapes import (
     MBART_LARGE,
     base_student,
     fixed_update,
-    llama_1b,
     needed_operations,
     random_examples,
+    random_llama,
 )
 from benchmarks.table import HEADER, Row, rates
 from benchmarks.teacher_peers import sorted_loop
@@ -31,7 +31,7 @@ from teacher_server.model.engines.torch_engine import TorchEngine
 
 @torch.no_grad()
 def teacher_rows(device: torch.device, pairs: int):
-    model, (prefix, examples) = llama_1b(device, choose_dtype("auto", device)), random_examples(pairs)
+    model, (prefix, examples) = random_llama(device, choose_dtype("auto", device)), random_examples(pairs)
     settings = ("sdpa", 16384) if device.type == "cuda" else ("eager", 1024)
     sorted_loop(model, examples[: pairs // 16 + 1], *settings)
     theirs = seconds(sorted_loop, model, examples, *settings)

@@ -21,6 +21,7 @@ from trainer.training.updater import MicroBatch, Updater
 LLAMA_TOKENS = 128_256
 LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "initializer_range": 0.02}
 LLAMA_1B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131_072}
+LLAMA_3B = {"hidden_size": 3072, "num_hidden_layers": 28, "num_attention_heads": 24}
 MBART_LARGE = Shape(1024, 16, 4096, 12, 12, 250_027, None, activation="gelu", is_mbart=True)
 
 
@@ -28,10 +29,12 @@ def base_student(kept_tokens):
     return Shape(*SIZES["base"], kept_tokens, 16_000)
 
 
-def llama_1b(device, dtype):
+def random_llama(device, dtype, **other_shape):
     rope = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
     rope["original_max_position_embeddings"] = 8192
-    config = LlamaConfig(vocab_size=LLAMA_TOKENS, rope_parameters=rope, tie_word_embeddings=True, **LLAMA_1B)
+    config = LlamaConfig(
+        vocab_size=LLAMA_TOKENS, rope_parameters=rope, tie_word_embeddings=True, **LLAMA_1B | other_shape
+    )
     with torch.device(device):
         return AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import MBartConfig, MBartModel
 
-from benchmarks.shapes import MBART_LARGE, base_student, fixed_update, llama_1b, random_examples
+from benchmarks.shapes import MBART_LARGE, base_student, fixed_update, random_examples, random_llama
 from cache_tools import open_cache
 from cache_tools.compute import attention
 from cache_tools.compute.attention import Attention, Packing
@@ -47,7 +47,7 @@ def test_variable_length_attention_equals_the_padded_kind(causal):
 
 @torch.no_grad()
 def test_the_packed_teacher_at_llamas_shape():
-    model = llama_1b(CUDA, torch.bfloat16)
+    model = random_llama(CUDA, torch.bfloat16)
     exact, (prefix, examples) = copy.deepcopy(model).float(), random_examples(8)
     engine = TorchEngine(model)
     ours = torch.cat([logits for _, logits in engine.head.logits(engine.hidden_states(examples, prefix))])

@@ -79,7 +79,7 @@ class TailCoder:
 def compress(
     head: Head, coder: TailCoder, hidden: Tensor, target_ids: Tensor, top_k: int, temperature: float
 ) -> Positions[Array]:
-    target_ids = target_ids.to(head.weight.device)
+    target_ids = target_ids.to(head.weight.device, non_blocking=True)
 
     def chunks_of(share: slice) -> list[tuple[Tensor, ...]]:
         chunks: list[tuple[Tensor, ...]] = []
@@ -92,7 +92,7 @@ def compress(
 
     chunks = chain.from_iterable(in_lanes(chunks_of, divide_rows(len(hidden), head.weight.device)))
     gold, top_ids, top_log_probs, code, scale, shift = (torch.cat(column) for column in zip(*chunks, strict=True))
-    if not (top_log_probs.isfinite().all() and shift.isfinite().all()):
+    if not (top_log_probs.isfinite().all() & shift.isfinite().all()):
         raise UserError("The teacher's logits are not finite. Use --dtype float32 or bfloat16.")
     ids = (target_ids.to(torch.int32), top_ids.to(torch.int32))
     return Positions(ids[0], gold, ids[1], top_log_probs, code, scale, shift).map(lambda column: column.cpu().numpy())

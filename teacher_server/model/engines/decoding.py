@@ -139,7 +139,7 @@ class Decoding:
         return _Part(layout.ids, layout.positions, decoder.attention_over(layout, keep), np.subtract(lengths, shared))
 
     def _choose(self, hidden: Tensor, temperature: float) -> list[int]:
-        draws = hidden.new_tensor([[reply.chance.random()] for reply in self._under_way], dtype=torch.float32)
+        draws = self._on_device(np.array([[reply.chance.random()] for reply in self._under_way], np.float32))
         chosen = []
         for rows, logits in self._head.logits(hidden, exact=1):
             if temperature:
