@@ -105,6 +105,19 @@ def test_the_fillers_of_a_replayed_batch_change_nothing(cache, direction):
     torch.testing.assert_close(updated(filled, teacher, batches), updated(plain, teacher, batches), rtol=1e-4, atol=0)
 
 
+def test_float16_skips_an_update_that_overflows_and_then_follows_float32():
+    torch.manual_seed(0)
+    model, one_token = random_model(Shape(*SIZES["tiny"], 50, 50)), [Encoded.of([[1, 2]], [[3]])]
+    half, full = (
+        Updater(deepcopy(model), Training(precision=name, dropout=0, learning_rate=1e-5), torch.device("cpu"))
+        for name in ("float16", "float32")
+    )
+    expected, found = updated(full, None, one_token * 3), updated(half, None, one_token * 12)
+    skipped = int((found[:, 3] == 0).sum())  # these have no gradient norm
+    assert skipped > 0
+    torch.testing.assert_close(found[skipped : skipped + 3, ::3], expected[:, ::3], rtol=0.02, atol=0)
+
+
 def test_no_tensor_is_tokens_by_vocabulary():
     sizes = []
 
