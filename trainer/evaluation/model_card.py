@@ -12,7 +12,7 @@ from trainer.runs.provenance import Provenance
 _USE = """\
 ## Use
 
-In this folder, with Python 3.11 or newer:
+In this folder, with Python 3.14 or newer:
 
 ```sh
 pip install -r requirements.txt
