@@ -1,7 +1,5 @@
 """Corpus reading and the logit cache, shared by the teacher and the trainer."""
 
-from __future__ import annotations
-
 from os import PathLike
 from typing import TYPE_CHECKING
 

@@ -1,12 +1,12 @@
 """The array type, and the index arithmetic of sequences that are laid end to end."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 def boundaries(lengths: ArrayLike) -> Array:

@@ -33,7 +33,7 @@ class _LogLines(io.StringIO):
         return sys.stderr.write(f"{text.strip()}\n") if text.strip() else 0
 
 
-def progress_bar(**options: Any) -> "tqdm[NoReturn]":
+def progress_bar(**options: Any) -> tqdm[NoReturn]:
     if sys.stderr.isatty():
         return tqdm(mininterval=0.2, dynamic_ncols=True, **options)
     return tqdm(file=_LogLines(), mininterval=30, maxinterval=60, ascii=True, **options)

@@ -1,7 +1,5 @@
 """One function for each of the teacher's commands. Each imports what it needs, so that a mistake is refused at once."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 from collections.abc import Sequence

@@ -135,7 +135,7 @@ def test_a_paragraph_keeps_its_sentences_and_its_spacing(translator):
 def test_unusual_capitals_translate_like_ordinary_text(translator):
     ordinary = translator.translate(SOURCES)
     for change, expected in ((str.upper, list(map(str.upper, ordinary))), (str.title, ordinary), (str.lower, ordinary)):
-        assert sum(map(str.__eq__, translator.translate(list(map(change, SOURCES))), expected)) > 50
+        assert sum(map(str.__eq__, translator.translate(list(map(change, SOURCES))), expected, strict=True)) > 50
 
 
 def test_a_glossary_fixes_terms(learned, tmp_path):

@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -16,7 +16,6 @@ from cache_tools.compute.device import choose_device
 from cache_tools.errors import UserError
 from cache_tools.reporting import log
 
-T = TypeVar("T")
 _LONGEST_WAIT = timedelta(hours=6)  # for a leader that is building a vocabulary. A rank that dies is noticed at once
 
 
@@ -65,7 +64,7 @@ def share() -> slice:
     return slice(rank(), None, count())
 
 
-def gathered(value: T) -> list[T]:
+def gathered[T](value: T) -> list[T]:
     """Every rank's value."""
     values: list[Any] = [value] * count()
     if count() > 1:
@@ -73,7 +72,7 @@ def gathered(value: T) -> list[T]:
     return values
 
 
-def by_leader(work: Callable[[], T]) -> T:
+def by_leader[T](work: Callable[[], T]) -> T:
     """The others wait for the leader's result."""
     result: Any = work() if leads() else None
     return gathered(result)[0]  # type: ignore[no-any-return]

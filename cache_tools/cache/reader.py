@@ -47,7 +47,7 @@ class CachedPair:
     target: str
     origin: Origin
     positions: Positions[Array] = field(repr=False)
-    cache: "Cache" = field(repr=False)
+    cache: Cache = field(repr=False)
 
     @property
     def target_ids(self) -> list[int]:
@@ -105,7 +105,9 @@ class Cache:
             lines, sources, targets, first_rows, lengths, origins = (
                 column[edges[chunk] : edges[chunk + 1]] for column in columns
             )
-            pairs = list(map(Pair, lines.tolist(), sources, targets, (ORIGINS[at] for at in origins.tolist())))
+            pairs = list(
+                map(Pair, lines.tolist(), sources, targets, (ORIGINS[at] for at in origins.tolist()), strict=True)
+            )
             within = first_rows.astype(np.int64) - chunk * self.plan.block_rows
             blocks.append(BlockPairs(number, pairs, within, lengths.astype(np.int64)))
         return blocks

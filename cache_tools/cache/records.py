@@ -36,7 +36,7 @@ def unseal(root: Folder, name: str) -> dict[str, Any]:
 def parse_record(data: bytes, path: str) -> dict[str, Any]:
     try:
         content = dict(json.loads(data)["attributes"]["stillhouse"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise DamagedFileError(path, "is not a readable record") from None
     if seal(content) != data:
         raise DamagedFileError(path, "does not match its own checksum")
@@ -63,7 +63,7 @@ class Attempt:
     size: int
 
     @classmethod
-    def named_by(cls, record: Mapping[str, Any], root: Folder, name: str) -> "Attempt":
+    def named_by(cls, record: Mapping[str, Any], root: Folder, name: str) -> Attempt:
         attempt = cls(root, record["folder"], record["checksums"], record["size"])
         # Caches are passed around, and a record from elsewhere must not reach outside its own.
         if any(file.startswith("/") or ".." in file for file in [attempt.folder, *attempt.checksums]):

@@ -5,18 +5,15 @@ The arithmetic uses only what numpy and torch have in common, so the teacher, th
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from cache_tools.arrays import Array
 
-T = TypeVar("T", bound=Any)
-U = TypeVar("U", bound=Any)
-
 
 @dataclass(frozen=True)
-class Positions(Generic[T]):
+class Positions[T: Any]:
     """One row a target position. Log-probabilities are at the cache's temperature, but for the gold token's."""
 
     target_ids: T  # [rows]
@@ -27,10 +24,10 @@ class Positions(Generic[T]):
     tail_scale: T  # [rows]
     tail_shift: T  # [rows]
 
-    def map(self, change: Callable[[T], U]) -> "Positions[U]":
+    def map[U: Any](self, change: Callable[[T], U]) -> Positions[U]:
         return Positions(**{name: change(array) for name, array in vars(self).items()})
 
-    def __getitem__(self, rows: Any) -> "Positions[T]":
+    def __getitem__(self, rows: Any) -> Positions[T]:
         return self.map(lambda array: array[rows])
 
 
@@ -44,7 +41,7 @@ def concatenate(parts: Sequence[Positions[Array]]) -> Positions[Array]:
 
 
 @dataclass(frozen=True)
-class TailBasis(Generic[T]):
+class TailBasis[T: Any]:
     """Rebuilds logits for the tokens that it has rows for: all of the teacher's, or the ones a student keeps."""
 
     basis: T  # [tokens, rank] float32

@@ -4,9 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -16,7 +14,7 @@ class FlagGroup:
     build: Callable[..., Any]
 
 
-def with_flag_groups(command: Callable[..., T]) -> Callable[..., T]:
+def with_flag_groups[T](command: Callable[..., T]) -> Callable[..., T]:
     """Shows Typer the flags of each group, and calls the command with the request that they build."""
     flags: list[inspect.Parameter] = []
     groups: dict[str, Callable[..., Any]] = {}

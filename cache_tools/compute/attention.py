@@ -80,9 +80,9 @@ class Attention:
         queries, keys = self._queries, self._keys
         if query.dtype != torch.float32 and is_ampere_or_newer(query.device) and not scoring.cap:
             sizes = (queries.edges, keys.edges, queries.longest, keys.longest)
-            # A window that reaches everything keeps torch 2.14 from cuDNN, which compiles anew for each shape.
+            # An explicit window keeps torch from choosing cuDNN, which compiles anew for each shape.
             reach = max(queries.longest, keys.longest)
-            window = ((scoring.window or 0) - 1, 0) if self._causal else (reach, reach)
+            window = (scoring.window - 1 if scoring.window else reach, 0) if self._causal else (reach, reach)
             shares_keys = query.shape[1] != key.shape[1]
             attended = varlen_attn(
                 query, key, value, *sizes, scale=scoring.scale, window_size=window, enable_gqa=shares_keys

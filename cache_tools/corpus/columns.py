@@ -85,7 +85,9 @@ def _is_swapped(languages: tuple[str, str], labels: tuple[str, str]) -> bool | N
     def fits(language: str, label: str) -> bool:
         return not label or is_language(language, code_of_label(label) or "")
 
-    return False if all(map(fits, languages, labels)) else True if all(map(fits, languages, labels[::-1])) else None
+    if all(map(fits, languages, labels, strict=True)):
+        return False
+    return True if all(map(fits, languages, labels[::-1], strict=True)) else None
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def _is_teachers(file: CorpusFile) -> bool:
     record = record_beside(path.with_suffix("") if file.compression else path)
     try:
         is_teachers = {"revision", "prompt", "input"} <= set(json.loads(record.read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return False
     if is_teachers:
         log.info("%s marks %s as a teacher's writing, so its pairs are synthetic", record.name, file.name)

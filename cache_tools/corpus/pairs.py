@@ -6,14 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Literal, NamedTuple, get_args
 
 import xxhash
 
 from cache_tools.reporting import log
 from cache_tools.storage.spool import Spool
 
-T = TypeVar("T")
 _CHUNK_PAIRS = 1024
 _LOGGED_RANGES = 20
 
@@ -36,7 +35,7 @@ class Pair(NamedTuple):
         """Returns the pair as a JSON Lines corpus holds it."""
         return {"source": self.source, "target": self.target} | ({"origin": self.origin} if self.is_synthetic else {})
 
-    def swapped(self) -> "Pair":
+    def swapped(self) -> Pair:
         other: dict[Origin, Origin] = {"teacher-target": "teacher-source", "teacher-source": "teacher-target"}
         return Pair(self.line, self.target, self.source, other.get(self.origin, self.origin))
 
@@ -48,7 +47,7 @@ class Skip(NamedTuple):
     reason: str
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def batched[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch

@@ -25,7 +25,7 @@ class CorpusRequest:
     def languages(self) -> tuple[str, str]:
         return self.source_lang, self.target_lang
 
-    def alike(self, files: Sequence[str] | None) -> "CorpusRequest | None":
+    def alike(self, files: Sequence[str] | None) -> CorpusRequest | None:
         """Returns a request for other files in these languages. The columns carry over to files of the same kind."""
         if not files:
             return None
@@ -34,7 +34,7 @@ class CorpusRequest:
         ]
         return CorpusRequest(files, *self.languages, self.columns if is_same_kind else None)
 
-    def read(self) -> "Corpus":
+    def read(self) -> Corpus:
         """Reads the corpus, and logs the lines that were skipped."""
         from cache_tools.corpus.reader import read_corpus
 
@@ -51,14 +51,14 @@ class TrainingData:
     valid: CorpusRequest | None = None
     test: CorpusRequest | None = None
 
-    def given_sets(self) -> "tuple[Sequence[Pair], Sequence[Pair]]":
+    def given_sets(self) -> tuple[Sequence[Pair], Sequence[Pair]]:
         from cache_tools.corpus.held_out import with_real_references
 
         corpora = (request and request.read() for request in (self.valid, self.test))
         valid, test = (with_real_references(corpus, corpus.name) if corpus else () for corpus in corpora)
         return valid, test
 
-    def read(self) -> "tuple[Corpus, HeldOutSentences]":
+    def read(self) -> tuple[Corpus, HeldOutSentences]:
         """Returns the pairs that a teacher may learn from, and the sentences that it must not see."""
         from cache_tools.corpus.held_out import HeldOutSentences
         from cache_tools.corpus.pairs import Corpus

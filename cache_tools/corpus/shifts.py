@@ -24,7 +24,7 @@ class Shift(NamedTuple):
     end: int | None  # the other side's empty line that undoes it
 
 
-def find_shift(interleaved_lengths: "array[int]") -> Shift | None:
+def find_shift(interleaved_lengths: array[int]) -> Shift | None:
     lengths = np.asarray(interleaved_lengths).reshape(-1, 2)
     is_empty = lengths == 0
     gaps, full = np.flatnonzero(is_empty[:, 0] != is_empty[:, 1]), np.flatnonzero(~is_empty.any(axis=1))

@@ -62,7 +62,7 @@ class LocalFolder(Folder):
     def read(self, name: str) -> bytes | None:
         try:
             return (self._root / name).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def write(self, files: Mapping[str, bytes]) -> None:

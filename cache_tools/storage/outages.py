@@ -1,17 +1,17 @@
 """Waiting out an outage of a store or a service."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import tenacity
 
 from cache_tools.reporting import log
 
-T = TypeVar("T")
 OUTAGE_SECONDS = 900
 
 
-def retry_in_outage(request: Callable[[], T], is_outage: Callable[[BaseException], bool], name: str, seconds: int) -> T:
+def retry_in_outage[T](
+    request: Callable[[], T], is_outage: Callable[[BaseException], bool], name: str, seconds: int
+) -> T:
     """Repeats a request until it is answered or `seconds` have passed, and then raises its last error."""
 
     def warn_once(state: tenacity.RetryCallState) -> None:

@@ -16,7 +16,7 @@ def claim_output(out: Path, record: Path, settings: Mapping[str, Any]) -> dict[s
         durable.write_json(record, settings)
     try:
         stored = dict(json.loads(record.read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, TypeError:
         raise UserError(
             f"{out} exists and this command did not write it, so it was left alone. Choose another --out."
         ) from None

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 
-def prefetch(work: Callable[[Item], T], items: Iterable[Item], at_once: int) -> Iterator[T]:
+def prefetch[Item, T](work: Callable[[Item], T], items: Iterable[Item], at_once: int) -> Iterator[T]:
     """`map`, with so many results under way. `Executor.map` would start every item, and hold every result."""
     if at_once == 1:
         yield from map(work, items)

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from fsspec import url_to_fs
 
@@ -15,7 +14,6 @@ from cache_tools.storage.outages import OUTAGE_SECONDS, cause_of, retry_in_outag
 from cache_tools.storage.spool import Spool
 from cache_tools.storage.urls import has_secret
 
-T = TypeVar("T")
 _READ_EACH_EPOCH = re.compile(r"/(top_|tail_|gold_|target_ids)")  # the sentences are read only at the start
 
 
@@ -108,7 +106,7 @@ class RemoteFolder(Folder):
     def _within(self, path: str) -> str:
         return path.removeprefix(self._root).strip("/")
 
-    def _put(self, files: Mapping[str, bytes], request: Callable[[Mapping[str, bytes]], T]) -> T:
+    def _put[T](self, files: Mapping[str, bytes], request: Callable[[Mapping[str, bytes]], T]) -> T:
         paths = {f"{self._root}/{name}": data for name, data in files.items()}
         if not self._files.async_impl:  # those that are asynchronous are object stores, which have no folders
             for folder in {path.rpartition("/")[0] for path in paths}:
@@ -118,7 +116,7 @@ class RemoteFolder(Folder):
         except FileNotFoundError as error:
             raise UserError(f"{self} cannot be written: {error}.") from None
 
-    def _ask(self, request: Callable[[], T]) -> T:
+    def _ask[T](self, request: Callable[[], T]) -> T:
         """Every request is safe to repeat. A store that has never answered is more likely misnamed than down."""
 
         def is_outage(error: BaseException) -> bool:

@@ -33,7 +33,7 @@ class TextTokenizer:
         """Whether a text's first token starts with a space, as SentencePiece's does."""
         return self.token_bytes[self.encode(["a"])[0][0]].startswith(b" ")
 
-    def with_leading_space(self, is_wanted: bool) -> "TextTokenizer":
+    def with_leading_space(self, is_wanted: bool) -> TextTokenizer:
         """Returns a tokenizer with the same tokens, that puts a space before every text or before none."""
         if self.adds_space == is_wanted:
             return self

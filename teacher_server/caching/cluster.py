@@ -51,7 +51,7 @@ class _Worker:
 
 
 @contextmanager
-def open_cluster(address: str, setup: WorkerSetup, count: int | None) -> Iterator["Cluster"]:
+def open_cluster(address: str, setup: WorkerSetup, count: int | None) -> Iterator[Cluster]:
     """It connects only once there is work to do. Ray prints its notices to stdout, which is for results."""
     with redirect_stdout(sys.stderr):
         try:

@@ -83,7 +83,7 @@ class Precompute:
         self._count_stored(ledger, [])
         yield self._progress()
 
-    def _fitting_pairs(self, corpus: Corpus, lengths: "array[int]") -> Iterator[Pair]:
+    def _fitting_pairs(self, corpus: Corpus, lengths: array[int]) -> Iterator[Pair]:
         for pairs in batched(corpus, 1024):
             for pair, example in zip(pairs, self._prompter.examples(pairs), strict=True):
                 if excess := self._prompter.excess(example):

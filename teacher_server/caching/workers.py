@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
-T = TypeVar("T")
-Steps: TypeAlias = Generator[int, None, T]  # yields how much it has done, and can be left at any yield
+type Steps[T] = Generator[int, None, T]  # yields how much it has done, and can be left at any yield
 
 
 class TeacherUser(Protocol):

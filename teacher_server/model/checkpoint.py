@@ -78,7 +78,7 @@ def _base_of(adapter: ModelFiles, revision: str) -> ModelFiles:
     try:
         config = json.loads((adapter.folder / _ADAPTER_CONFIG).read_bytes())
         kind, name = config["peft_type"], config["base_model_name_or_path"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         kind = name = None
     if kind != "LORA" or not name:
         raise UserError(f"{adapter.name} is not a LoRA adapter whose {_ADAPTER_CONFIG} names its base model.")

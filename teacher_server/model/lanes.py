@@ -4,14 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
 
 import torch
 
 from cache_tools.arrays import slices
 
-T = TypeVar("T")
-Share = TypeVar("Share")
 _LEAST_ROWS = 96  # in each lane. With fewer, its products wait for their weights
 _MOST_UNEVEN = 1.2
 
@@ -38,7 +35,7 @@ def divide_rows(rows: int, device: torch.device) -> list[slice]:
     return slices(0, rows, each if each >= _LEAST_ROWS else rows)
 
 
-def in_lanes(work: Callable[[Share], T], shares: Sequence[Share]) -> list[T]:
+def in_lanes[Share, T](work: Callable[[Share], T], shares: Sequence[Share]) -> list[T]:
     if len(shares) == 1:
         return [work(shares[0])]
     threads = torch.get_num_threads()

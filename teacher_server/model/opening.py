@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def open_teacher(request: TeacherRequest) -> Iterator["Teacher"]:
+def open_teacher(request: TeacherRequest) -> Iterator[Teacher]:
     """A teacher that cannot be fetched is reported before torch is imported."""
     from teacher_server.model.checkpoint import Checkpoint
 

@@ -1,7 +1,5 @@
 """A teacher whose weights load on first use, and whose work runs one batch at a time, in order of arrival."""
 
-from __future__ import annotations
-
 import gc
 import importlib.util
 import time
@@ -10,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import groupby
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -24,8 +21,6 @@ from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.interface import Engine, Example
 from teacher_server.model.options import EngineOptions, TeacherIdentity
 
-T = TypeVar("T")
-Item = TypeVar("Item")
 _NEVER_BATCHED_ACROSS = (768, 2048)  # tokens
 
 
@@ -57,7 +52,7 @@ class Teacher:
     def load(self) -> None:
         self.run(lambda engine: None)
 
-    def run(self, work: Callable[[Engine], T]) -> T:
+    def run[T](self, work: Callable[[Engine], T]) -> T:
         def in_turn() -> T:
             stop_if_abandoned()
             # Weights are mapped from their files, so even a loaded model changes if those are written over.
@@ -78,7 +73,7 @@ class Teacher:
 
         return self._worker.submit(copy_context().run, in_turn).result()
 
-    def run_splitting(self, work: Callable[[Engine, Sequence[Item]], T], items: Sequence[Item]) -> list[T]:
+    def run_splitting[T, Item](self, work: Callable[[Engine, Sequence[Item]], T], items: Sequence[Item]) -> list[T]:
         """The result for all the items, or for each part if they had to be split to fit the memory."""
         try:
             return [self.run(lambda engine: work(engine, items))]

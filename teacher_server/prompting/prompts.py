@@ -109,7 +109,7 @@ class Prompter:
         return prompts
 
     def examples(self, pairs: Sequence[Pair], own_shots: Sequence[Sequence[Pair]] = ()) -> list[Example]:
-        return list(map(Example, self.prompts(pairs, own_shots), self.target_ids(pairs)))
+        return list(map(Example, self.prompts(pairs, own_shots), self.target_ids(pairs), strict=True))
 
     def excess(self, example: Example) -> str | None:
         """The limit that an example is past, if any."""

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Path, Request
@@ -27,7 +27,6 @@ from teacher_server.service.schemas import MAX_WAITING_REQUESTS, CacheSummary, J
 from teacher_server.service.store import NotFoundError, Store, parse_corpus
 from teacher_server.translating.translation import TOO_LONG, continue_list, translate_sentences
 
-T = TypeVar("T")
 IdInPath = Annotated[str, Path(pattern=schemas.ID_PATTERN)]
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 
@@ -43,7 +42,7 @@ def teacher_routes(teacher: Teacher, queue: JobQueue) -> APIRouter:
     # Threads of their own, so that requests waiting for the model never hold up the other endpoints.
     waiting = CapacityLimiter(MAX_WAITING_REQUESTS)
 
-    async def in_turn(work: Callable[[], T], connection: Request) -> T:
+    async def in_turn[T](work: Callable[[], T], connection: Request) -> T:
         """Runs `work` in a thread, and stops it at its next batch or token if the client leaves."""
         if not waiting.available_tokens:
             raise BusyError(f"The limit of {MAX_WAITING_REQUESTS} waiting requests is reached. Try again shortly.")

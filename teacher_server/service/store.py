@@ -85,7 +85,7 @@ class Store:
         for path in (self.root / "jobs").glob("*.json"):
             try:
                 yield Job.model_validate_json(path.read_bytes())
-            except (ValidationError, UserError):
+            except ValidationError, UserError:
                 log.warning("%s is damaged. Submit its job again to continue it.", path)
 
     def cache_path(self, cache_id: str) -> Path:

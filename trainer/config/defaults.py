@@ -5,7 +5,7 @@ A run stores the defaults that it began with, and those take the place of today'
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from cache_tools.reporting import log
 from cache_tools.text.languages import base_code
@@ -23,8 +23,6 @@ from trainer.config.schema import (
     Training,
 )
 
-Config = TypeVar("Config", bound=StoredRun)
-AnySection = TypeVar("AnySection", bound=Section)
 Defaults = dict[str, Any]  # by dotted key
 
 _BUDGETS = ("epochs", "max_updates")
@@ -34,12 +32,14 @@ _AGAINST_OVERFITTING = {"weight_decay": 1.0, "split_pieces": 0.05, "moving_avera
 
 
 @dataclass(frozen=True)
-class Resolved(Generic[Config]):
+class Resolved[Config: StoredRun]:
     config: Config
     defaults: Defaults  # those that the user overruled too
 
 
-def resolve(config: Config, pairs: int, stored: Mapping[str, Any], layout: str = "paper") -> Resolved[Config]:
+def resolve[Config: StoredRun](
+    config: Config, pairs: int, stored: Mapping[str, Any], layout: str = "paper"
+) -> Resolved[Config]:
     """Fills in a config for so many training pairs.
 
     `stored` has the defaults of a run that has begun, and `layout` is the one that an mBART model was fine-tuned with.
@@ -89,7 +89,7 @@ def _stage1(given: PivotConfig, top_level: Training, own_defaults: Defaults) -> 
     return _filled(given.stage1, inherited | {key: own_defaults[key] for key in own_defaults.keys() - given_above})
 
 
-def _filled(section: AnySection, defaults: Defaults) -> AnySection:
+def _filled[AnySection: Section](section: AnySection, defaults: Defaults) -> AnySection:
     update = {key: value for key, value in defaults.items() if "." not in key and key not in section.model_fields_set}
     if isinstance(section, Training):
         # A budget that the user gave, in either unit, is not cut short by a default in the other.

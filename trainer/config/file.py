@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -12,7 +12,6 @@ from pydantic import ValidationError
 from cache_tools.errors import UserError
 from trainer.config.schema import Data, Distill, Section, Stage1, spelled_out
 
-Config = TypeVar("Config", bound=Section)
 _SPECIAL_VALUES = {"": None, "~": None, "null": None, ".inf": "inf"}
 _DATA_KEYS = ("data", "corpus", "valid", "test", "to_pivot", "from_pivot", "direct")
 
@@ -35,7 +34,7 @@ def file_and_overrides(words: Sequence[str]) -> tuple[Path | None, Sequence[str]
     return (None, words) if "=" in words[0] and not os.path.isfile(words[0]) else (Path(words[0]), words[1:])
 
 
-def load_config(kind: type[Config], path: Path | None, overrides: Sequence[str] = ()) -> Config:
+def load_config[Config: Section](kind: type[Config], path: Path | None, overrides: Sequence[str] = ()) -> Config:
     return checked_config(kind, read_settings(path, overrides), path)
 
 
@@ -71,7 +70,9 @@ def set_key(settings: dict[str, Any], dotted: str, value: Any) -> None:
     settings[key] = value
 
 
-def checked_config(kind: type[Config], settings: Mapping[str, Any], origin: Path | str | None) -> Config:
+def checked_config[Config: Section](
+    kind: type[Config], settings: Mapping[str, Any], origin: Path | str | None
+) -> Config:
     try:
         return kind.model_validate(settings)
     except ValidationError as error:

@@ -39,7 +39,7 @@ def fused_loss(
     """The loss summed over rows, and for the log its unweighted parts [gold's negative log-likelihood, KL]."""
     chunk_rows = chunk_rows or max(512, (1 << 26 if hidden.is_cuda else 1 << 22) // len(weight))
     learning = torch.is_grad_enabled() and (hidden.requires_grad or weight.requires_grad)
-    loss, parts = _FusedLoss.apply(hidden, weight, bias, gold, objective, chunk_rows, learning)  # type: ignore[no-untyped-call]
+    loss, parts = _FusedLoss.apply(hidden, weight, bias, gold, objective, chunk_rows, learning)
     return loss, parts
 
 

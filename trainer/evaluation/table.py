@@ -33,7 +33,7 @@ def cells(comparison: Comparison) -> list[list[str]]:
         bleu = row.scores["bleu"]
         gain = "" if row is baseline else f"{bleu.mean - baseline.scores['bleu'].mean:+.2f}"
         chance = "" if bleu.p_value is None else f"{bleu.p_value:.3f}"
-        spreads, overlap = map(_spread, row.scores, row.scores.values()), [str(row.overlap)] * has_overlap
+        spreads, overlap = map(_spread, row.scores, row.scores.values(), strict=True), [str(row.overlap)] * has_overlap
         lost = [f"{row.lost[f'lost_{name}']} of {row.lost[name]}" for name in at_stake]
         return [printable(row.name), str(len(row.runs)), *spreads, gain, chance, *lost, *overlap]
 

@@ -125,12 +125,12 @@ class Span(NamedTuple):
 class Sentence:
     """One sentence, with `text` as the network is to read it."""
 
-    def __init__(self, source: str, spans_in: "SpanFinder", recase: Callable[[str, bool], str]) -> None:
+    def __init__(self, source: str, spans_in: SpanFinder, recase: Callable[[str, bool], str]) -> None:
         found, self.spans, self.text = list(spans_in(source)), list[Span](), ""
         edges = [0, *(edge for start, stop, _ in found for edge in (start, stop)), len(source)]
         plain = [source[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
         words, kept = " ".join(plain), [span.text for _, _, span in found]
-        self.untranslated = "".join(map(str.__add__, plain, [*kept, ""]))  # but for the glossary's terms
+        self.untranslated = "".join(map(str.__add__, plain, [*kept, ""], strict=True))  # but for the glossary's terms
         self.has_words, self._is_upper = any(map(str.isalpha, words)), words.isupper()
         if self._is_upper or words.islower() or (words.istitle() and len(words.split()) > 2):
             has_capital = not words.islower() or words.endswith((".", "!", "?"))  # a message may begin in lower case
@@ -180,7 +180,7 @@ class Sentence:
                 spaces[at + 1] = spaces[at + 1] or " " * texts[at + 1].isalnum()
         for at, inserted in gaps.items():
             spaces[at] = _fill_gap(spaces[at], inserted, texts[at])
-        restored = _DOUBLE_SPACE.sub("", "".join(map(str.__add__, spaces, texts))).strip()
+        restored = _DOUBLE_SPACE.sub("", "".join(map(str.__add__, spaces, texts, strict=True))).strip()
         # The network's own signs may, rarely, join a span and make another. The source is then the only safe answer.
         is_whole = Counter(PROTECTED.findall(restored)) == Counter(PROTECTED.findall(self.untranslated))
         return restored if is_whole else self.untranslated
@@ -365,7 +365,7 @@ class Network:
             ids = [token for token in map(self._tokenizer.token_to_id, tokens) if token is not None]
             return " ".join(self._tokenizer.decode(ids).splitlines()).strip()
 
-        return list(map(Hypothesis, map(text, result.hypotheses), result.scores or [0.0]))
+        return list(map(Hypothesis, map(text, result.hypotheses), result.scores or [0.0], strict=True))
 
 
 def _join(parts: Sequence[Hypothesis], spaces: Sequence[str]) -> Hypothesis:

@@ -71,7 +71,7 @@ class LanguageModel:
         PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=name, eos_token=name).save_pretrained(folder)
 
     def _as_gpt2(self, model: Transformer) -> dict[str, Tensor]:
-        embeddings = model.target_embedding.weight[self._own_ids]
+        embeddings = model.target_embedding.weight[torch.from_numpy(self._own_ids)]
         weights = {"wte.weight": embeddings * math.sqrt(model.shape.width), "wpe.weight": model.decoder.position_table}
         parts: dict[str, list[Any]] = {"ln_f": [model.decoder.layer_norm]}
         layer: Any

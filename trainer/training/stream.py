@@ -72,7 +72,7 @@ class TaskStream:
         blocks, chance = np.sort(windows[number]), np.random.default_rng([*self._seed, epoch, number + 1])
 
         counts = self.task.block_pairs[blocks]
-        firsts, lengths = boundaries(counts), np.concatenate([self.task.target_lengths(block) for block in blocks])
+        firsts, lengths = boundaries(counts), np.concatenate([self.task.target_lengths(int(block)) for block in blocks])
         line = np.concatenate([first + chance.permutation(size) for first, size in zip(firsts, counts, strict=False)])
         visits = ((np.arange(len(line)) * _GOLDEN_RATIO + chance.random()) % 1).argsort().argsort()
         is_own = boundaries(lengths[line])[:-1] * ranks.count() // lengths.sum() == ranks.rank()

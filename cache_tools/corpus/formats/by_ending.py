@@ -76,6 +76,10 @@ def _in_chosen_order(rows: Rows, request: ColumnRequest) -> Rows:
     """In a corpus with no columns, `--columns 1,2` is the sides as they are read and `--columns 2,1` swaps them."""
     if request.numbers == (1, 0):
         return (row.swapped() if isinstance(row, Pair) else row for row in rows)
-    if request.columns and request.numbers != (0, 1) and not all(map(is_language, request.languages, request.columns)):
+    if (
+        request.columns
+        and request.numbers != (0, 1)
+        and not all(map(is_language, request.languages, request.columns, strict=True))
+    ):
         raise UserError(f"This corpus has two sides and no columns {','.join(request.columns)}. Expected 1,2 or 2,1.")
     return rows

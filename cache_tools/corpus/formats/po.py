@@ -40,7 +40,7 @@ def read_po(file: CorpusFile, request: ColumnRequest) -> Iterator[Pair | Skip]:
                 yield request.oriented(Pair(line, original, forms.get(form_for(count), "")), "", language)
 
 
-def _parse(file: CorpusFile) -> "Catalog":
+def _parse(file: CorpusFile) -> Catalog:
     from babel.messages import pofile
 
     with file.open() as stream:
@@ -66,7 +66,7 @@ def _parse(file: CorpusFile) -> "Catalog":
     return catalogue
 
 
-def _language_of_translations(file: CorpusFile, catalogue: "Catalog", request: ColumnRequest) -> str:
+def _language_of_translations(file: CorpusFile, catalogue: Catalog, request: ColumnRequest) -> str:
     """Returns the header's language. Older files only hint at it, by their team, name or folder. It may be empty."""
     stated = re.split("[@.]", catalogue.locale_identifier or "")[0]
     folder = PurePosixPath(file.name.partition("/LC_MESSAGES/")[0]).name

@@ -1,7 +1,5 @@
 """What every engine is given, and what it must provide."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
