@@ -2,7 +2,7 @@
 x-cpu: &cpu
   build:
     args:
-      BASE_IMAGE: python:3.11.7-slim-bookworm
+      BASE_IMAGE: python:3.14.8-slim-bookworm
       PIP_ARGUMENTS: .[ray,s3] --constraint constraints.txt --extra-index-url https://download.pytorch.org/whl/cpu
   environment:
     ENGINE: torch

@@ -1,9 +1,9 @@
-# One image for both services. On vLLM's image, vLLM's own pins decide the versions of torch and transformers.
-ARG BASE_IMAGE=vllm/vllm-openai:v0.36.0
+# One image for both services. vLLM's own pins decide the versions of torch and transformers.
+# The full Python image has the C compiler that vLLM's kernels need at run time.
+ARG BASE_IMAGE=python:3.14.8-bookworm
 FROM ${BASE_IMAGE}
-ARG PIP_ARGUMENTS=".[cuda,ray,s3]"
+ARG PIP_ARGUMENTS=".[cuda,ray,s3,vllm]"
 
-USER root
 WORKDIR /opt/stillhouse
 COPY pyproject.toml constraints.txt README.md ./
 COPY cache_tools cache_tools

@@ -17,7 +17,7 @@ from trainer.models.student import SIZES
 
 # The share of a large matrix product's rate that each kind of work reaches. A GPU's shares are estimates.
 _EFFICIENCY = {
-    "cpu": {"adapt": 0.4, "expand": 0.35, "cache": 0.55, "train": 0.2},
+    "cpu": {"adapt": 0.4, "expand": 0.45, "cache": 0.7, "train": 0.2},
     "cuda": {"adapt": 0.02, "expand": 0.05, "cache": 0.2, "train": 0.003},
 }
 _STARTING_SECONDS = 5

@@ -10,12 +10,12 @@ import torch
 
 from tests.support import ROOT
 
-pytestmark = pytest.mark.skipif(bool(torch.version.cuda), reason="it needs a CPU build of torch")
 # The fake device has to be there before torch is imported, so the steps have a process of their own.
 PROGRAM = """
 import ctypes, json, sys
-ctypes.CDLL(sys.argv[1])
+backend = ctypes.CDLL(sys.argv[1])
 from tests.fake_cuda.steps import watch_all
+backend.use_fake_device()
 print(json.dumps(watch_all()))
 """
 

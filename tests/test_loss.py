@@ -86,6 +86,7 @@ def test_float16_skips_an_update_that_overflows_and_then_follows_float32():
         Updater(deepcopy(model), Training(precision=name, dropout=0, learning_rate=1e-5), torch.device("cpu"))
         for name in ("float16", "float32")
     )
+    half._scaler = torch.amp.GradScaler("cpu", init_scale=2.0**22)  # so high that the first updates overflow
     expected, found = updated(full, None, one_token * 3), updated(half, None, one_token * 12)
     skipped = int((found[:, 3] == 0).sum())  # these have no gradient norm
     assert skipped > 0

@@ -46,8 +46,7 @@ def test_both_engines_write_the_same_cache(tmp_path, where, monkeypatch):
         assert np.abs(np.exp(ours.log_probs()) - np.exp(theirs.log_probs())).sum(axis=1).mean() / 2 < 0.01
 
 
-# vLLM's class for Gemma 3's multimodal wrapper imports torchvision, which this environment cannot have.
-@pytest.mark.parametrize("family", sorted(PACKED.keys() - {"llama", "gemma3"}))
+@pytest.mark.parametrize("family", sorted(PACKED.keys() - {"llama"}))
 def test_a_family_is_cached_as_in_transformers(tmp_path, family):
     settings = PACKED[family][1] | WIDER | FOR_VLLM.get(family, {})
     folder = small_teacher(tmp_path / "model", family=family, **settings)

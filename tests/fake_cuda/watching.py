@@ -48,6 +48,11 @@ class Watch(TorchDispatchMode):
             self.found["peak_gib"] = max(self.found["peak_gib"], sum(self._alive.values()) / 2**30)
 
 
+def _unfused_attention(*tensors, **options):
+    """Choosing among the fused kernels would ask the driver."""
+    return torch.ops.aten._scaled_dot_product_attention_math(*tensors, **options)[0]
+
+
 @contextmanager
 def fake_gpu(capability):
     answers = {"get_device_capability": capability, "get_device_name": "fake", "is_bf16_supported": True}
@@ -55,6 +60,9 @@ def fake_gpu(capability):
     with (
         patch.multiple(torch.cuda, **{name: lambda *_, value=value, **__: value for name, value in answers.items()}),
         patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
+        patch("torch.backends.cudnn.version", lambda: None),
+        patch("cache_tools.compute.attention.scaled_dot_product_attention", _unfused_attention),
+        patch("torch.nn.functional.scaled_dot_product_attention", _unfused_attention),
         patch("torch.Tensor.pin_memory", lambda tensor: tensor),
         patch(
             "torch.nn.Module.to", lambda module, *_, **__: module

@@ -1,4 +1,4 @@
-"""COMET, run as a program in an environment of its own: it needs older numpy and transformers than Stillhouse does."""
+"""COMET, run as a program in an environment of its own: it needs an older transformers than Stillhouse does."""
 
 import fcntl
 import json
@@ -15,7 +15,12 @@ from cache_tools.errors import UserError
 from cache_tools.reporting import log
 
 ENVIRONMENT_VARIABLE = "STILLHOUSE_COMET_ENV"
-_REQUIREMENTS = ("unbabel-comet==2.2.7", "setuptools<81")  # it imports pkg_resources
+_COMET = "unbabel-comet==2.2.7"
+# Its own requirements, but for its bounds on numpy and protobuf, which have no builds for today's Python.
+_REQUIREMENTS = (
+    *("entmax<2", "jsonargparse==3.13.1", "pandas", "protobuf", "pytorch-lightning<3", "sacrebleu<3", "scipy"),
+    *("sentencepiece", "torchmetrics<0.11", "transformers<5", "setuptools<81"),  # it imports pkg_resources
+)
 
 
 def comet_scores(model: str, pairs: Sequence[Pair], systems: Sequence[Sequence[str]], device: str) -> list[float]:
@@ -55,7 +60,8 @@ def comet_environment() -> Path:
             wanted = (*_REQUIREMENTS, f"torch=={version('torch').partition('+')[0]}")
             failure = f"COMET could not be installed. Install it yourself, and set {ENVIRONMENT_VARIABLE} to its folder"
             _run(failure, sys.executable, "-m", "venv", folder)
-            _run(failure, folder / "bin" / "pip", "install", "--quiet", "--no-compile", *wanted)
+            for packages in (wanted, ("--no-deps", _COMET)):
+                _run(failure, folder / "bin" / "pip", "install", "--quiet", "--no-compile", *packages)
             mark.write(" ".join(wanted))
     return folder
 
