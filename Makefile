@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PEERS_PYTHON ?= python3.11
 BIN := .venv/bin
 DEMO := work/demo
 WORK := work/bench
@@ -50,9 +51,9 @@ test-comet: .venv/.dev-installed
 bench: .venv/.dev-installed .venv-vllm/.installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks $(or $(DATA),$(error Give DATA=FOLDER, as docs/benchmarks.md describes)) $(PARTS) --work $(WORK)
 
-# JoeyNMT's pin of protobuf rules out Eole's, and it trains without it.
+# JoeyNMT's pin of protobuf rules out Eole's, and it trains without it. Eole's fastText has no build for Python 3.14.
 .venv-peers/.installed:
-	$(PYTHON) -m venv .venv-peers
+	$(PEERS_PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet torch==2.13.0 eole==0.6.4 aiohttp importlib-metadata matplotlib plotly
 	.venv-peers/bin/pip install --quiet --no-deps joeynmt==2.3.0
 	touch $@
