@@ -1,4 +1,4 @@
-"""Against the real COMET program, with a tiny random checkpoint."""
+"""Against the real COMET library, with a tiny random checkpoint."""
 
 import json
 import subprocess
@@ -9,15 +9,12 @@ from cache_tools import UserError
 from tests.support import DE_EN, ROOT, SAMPLE_PAIRS, run, train, write_tsv
 from trainer.evaluation.comet import comet_environment
 
-pytestmark = pytest.mark.comet  # its program computes in half precision, and its library in full
+pytestmark = pytest.mark.comet
 
 
 def test_evaluate_and_compare_give_comets_own_score(cache, tmp_path):
     pairs, own = SAMPLE_PAIRS[:4], ["The dog.", "", "A cat\rsleeps.", "Ein 世界."]
-    rows = [
-        {"src": source, "ref": target, "mt": text.replace("\r", " ")}
-        for (source, target), text in zip(pairs, own, strict=True)
-    ]
+    rows = [{"src": source, "ref": target, "mt": text} for (source, target), text in zip(pairs, own, strict=True)]
     command = [
         comet_environment() / "bin" / "python",
         "-I",
@@ -30,11 +27,11 @@ def test_evaluate_and_compare_give_comets_own_score(cache, tmp_path):
     file.write_text("\n".join(own))
     model = ("--comet-model", tmp_path / "checkpoints" / "model.ckpt", "--json")
     assert json.loads(run("nmt", "evaluate", file, corpus, *DE_EN, *model))["comet"] == pytest.approx(
-        expected, abs=1e-3
+        expected, abs=1e-5
     )
 
     train(tmp_path / "run", f"cache={cache}", f"test={corpus}", "max_updates=1")
     student, theirs = json.loads(run("nmt", "compare", tmp_path / "run", file, *model))["systems"]
-    assert theirs["scores"]["comet"]["mean"] == pytest.approx(expected, abs=1e-3) != student["scores"]["comet"]["mean"]
+    assert theirs["scores"]["comet"]["mean"] == pytest.approx(expected, abs=1e-5) != student["scores"]["comet"]["mean"]
     with pytest.raises(UserError, match=r"COMET failed.*missing\.ckpt"):
         run("nmt", "evaluate", tmp_path / "run", corpus, "--comet-model", "missing.ckpt")

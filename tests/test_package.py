@@ -26,8 +26,9 @@ def call(folder, *words, stdin=""):
 
 def wheel(folder):
     """With the tested versions of its dependencies. It is built from a copy, which no earlier build has littered."""
+    litter = shutil.ignore_patterns(".*", "build", "work", "runs", "*.egg-info")
     source = shutil.copytree(
-        ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "work", "runs", "*.egg-info")
+        ROOT, folder / "source", ignore=lambda at, names: litter(at, names) if at == str(ROOT) else ()
     )
     call(folder, sys.executable, "-m", "pip", "wheel", "--no-deps", source)
     shutil.rmtree(source)

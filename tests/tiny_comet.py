@@ -1,5 +1,6 @@
 """Run by COMET's own Python: writes a random checkpoint, and prints the score that COMET's library gives the rows."""
 
+import functools
 import json
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 import pytorch_lightning
 import torch
 import yaml
-from comet.models import RegressionMetric
 from transformers import XLMRobertaConfig, XLMRobertaTokenizerFast
+
+functools._HashedSeq = tuple  # as in comet_program.py
+from comet.models import RegressionMetric  # noqa: E402
 
 folder, rows = Path(sys.argv[1]), json.loads(sys.argv[2])
 tokenizer = XLMRobertaTokenizerFast.from_pretrained("FacebookAI/xlm-roberta-base")

@@ -16,32 +16,27 @@ from cache_tools.reporting import log
 
 ENVIRONMENT_VARIABLE = "STILLHOUSE_COMET_ENV"
 _COMET = "unbabel-comet==2.2.7"
-# Its own requirements, but for its bounds on numpy and protobuf, which have no builds for today's Python.
+# Its library's requirements, but for its bounds on numpy and protobuf, which have no builds for today's Python.
 _REQUIREMENTS = (
-    *("entmax<2", "jsonargparse==3.13.1", "pandas", "protobuf", "pytorch-lightning<3", "sacrebleu<3", "scipy"),
+    *("entmax<2", "pandas", "protobuf", "pytorch-lightning<3", "sacrebleu<3", "scipy"),
     *("sentencepiece", "torchmetrics<0.11", "transformers<5", "setuptools<81"),  # it imports pkg_resources
 )
 
 
 def comet_scores(model: str, pairs: Sequence[Pair], systems: Sequence[Sequence[str]], device: str) -> list[float]:
     """Each system's mean score. `model` is a Hugging Face name or a .ckpt file."""
-    program = comet_environment() / "bin" / "comet-score"
+    python, program = comet_environment() / "bin" / "python", Path(__file__).with_name("comet_program.py")
+    rows = [
+        [{"src": pair.source, "ref": pair.target, "mt": text} for pair, text in zip(pairs, translations, strict=True)]
+        for translations in systems
+    ]
+    gpus, visible = _placement(device)
     with tempfile.TemporaryDirectory() as scratch:
-
-        def saved(name: str, sentences: Sequence[str]) -> str:
-            lines = "".join(" ".join(sentence.splitlines()) + "\n" for sentence in sentences)
-            Path(scratch, name).write_text(lines, encoding="utf-8")
-            return f"{scratch}/{name}"
-
-        outputs = [saved(str(number), translations) for number, translations in enumerate(systems)]
-        arguments = ["--sources", saved("sources", [pair.source for pair in pairs]), "--translations", *outputs]
-        arguments += ["--references", saved("references", [pair.target for pair in pairs])]
-        arguments += ["--model", model, "--to_json", f"{scratch}/scores.json", "--quiet", "--only_system"]
-        gpus, visible = _placement(device)
+        rows_file, scores_file = Path(scratch, "rows.json"), Path(scratch, "scores.json")
+        rows_file.write_text(json.dumps(rows))
         log.info("Scoring with %s", model)
-        _run("COMET failed", program, *arguments, "--gpus", gpus, PYTHONUTF8="1", **visible)
-        scores = json.loads(Path(scratch, "scores.json").read_bytes())
-    return [sum(row["COMET"] for row in scores[output]) / len(pairs) for output in outputs]
+        _run("COMET failed", python, "-I", program, model, gpus, rows_file, scores_file, **visible)
+        return list(json.loads(scores_file.read_bytes()))
 
 
 def comet_environment() -> Path:
