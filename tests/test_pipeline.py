@@ -92,6 +92,7 @@ def test_a_kill_in_each_stage_resumes_to_the_same_model(command, tmp_path):
     ended = shell(*command, "--out", out)
     assert ended.returncode == 0 and re.search(r"adapt the teacher.* done", ended.stderr), ended.stderr
     assert "Stage: student" in ended.stderr and "Stage: adapt" not in ended.stderr
+    assert "leaked" not in ended.stderr  # Triton says so if the garbage collector is frozen at exit
     assert tree(stages(out)["student"] / "run" / "model") == tree(stages(whole)["student"] / "run" / "model")
 
 

@@ -1,6 +1,5 @@
 """What the commands share: results go to stdout, progress and logs to stderr, mistakes become one message."""
 
-import atexit
 import gc
 import logging
 import os
@@ -73,7 +72,6 @@ def run_app(app: typer.Typer) -> None:
     log.propagate = False
     # Importing torch and transformers makes a million objects that live to the end, and collecting would rewalk them.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     try:
         with logging_redirect_tqdm([log]):  # so that a line of the log appears above the bars
             app()
