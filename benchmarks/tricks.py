@@ -1,6 +1,5 @@
 """What each CPU trick is worth: a command from start to exit, as it is and with that trick switched off."""
 
-import gc
 import os
 import sys
 import tempfile
@@ -30,10 +29,6 @@ def _no_length_groups():
 def _no_memory_reuse():
     os.environ["THP_MEM_ALLOC_ENABLE"] = "0"
     _replace("cache_tools.compute.device", reuse_freed_memory=lambda: None)
-
-
-def _usual_garbage_collection():
-    _replace("gc", set_threshold=lambda count: None, freeze=lambda: None)
 
 
 def _plain_passes_over_logits():
@@ -71,7 +66,6 @@ TRICKS = {
     _torch_dropout: "dropout from 16-bit draws",
     _no_length_groups: "attention in groups by length",
     _no_memory_reuse: "reusing freed memory",
-    _usual_garbage_collection: "rarer garbage collection",
 }
 
 
@@ -82,7 +76,7 @@ def rows(inputs: Inputs):
     if torch.backends.cpu.get_cpu_capability() == "AVX512":
         yield from _caching(inputs, "captions", 400, _no_onednn)
         yield from _caching(inputs, "Hindi", 40, _fused_attention)
-    yield from _training(inputs, 100, _torch_dropout, _no_length_groups, _no_memory_reuse, _usual_garbage_collection)
+    yield from _training(inputs, 100, _torch_dropout, _no_length_groups, _no_memory_reuse)
 
 
 def _caching(inputs, name, pairs, *tricks):
@@ -113,10 +107,8 @@ def _compare(work, words, out_option, tricks, inputs):
 
 if __name__ == "__main__":
     switched_off, sys.argv = sys.argv[1], sys.argv[2:]
-    # A command does these two before it imports torch, and switching a trick off may import it.
+    # A command does this before it imports torch, and switching a trick off may import it.
     os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
-    if switched_off != _usual_garbage_collection.__name__:
-        gc.set_threshold(50_000)
     if switched_off:
         globals()[switched_off]()
     entry_points(group="console_scripts")[sys.argv[0]].load()()

@@ -1,6 +1,5 @@
 """What the commands share: results go to stdout, progress and logs to stderr, mistakes become one message."""
 
-import gc
 import logging
 import os
 import sys
@@ -70,8 +69,6 @@ def run_app(app: typer.Typer) -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    # Importing torch and transformers makes a million objects that live to the end, and collecting would rewalk them.
-    gc.set_threshold(50_000)
     try:
         with logging_redirect_tqdm([log]):  # so that a line of the log appears above the bars
             app()
