@@ -121,14 +121,15 @@ class Loop:
 
     def _prefetched(self, first: int) -> Iterator[list[MicroBatch]]:
         """Each update's batches, read and sent to the device while the update before it runs."""
-
-        training = self._training
+        training, updater = self._training, self._updater
 
         def prepare(update: int) -> list[MicroBatch]:
             prepared, seed = [], (training.seed, update, ranks.rank())
             for task, pairs in self._mixture.update(update):
                 varied = split_pieces(pairs, task.source_halves, training.split_pieces, task.max_tokens, seed)
-                batches = micro_batches(varied, task.start_id, training.micro_batch_tokens, self._updater.device)
+                batches = micro_batches(
+                    varied, task.start_id, training.micro_batch_tokens, updater.device, updater.replays
+                )
                 prepared += [MicroBatch(batch, task.teacher) for batch in batches]
             return prepared
 
