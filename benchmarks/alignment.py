@@ -36,7 +36,7 @@ def main(teacher: str, mbart: str, files: list[Path]) -> None:
         cache = open_cache(scratch)
         mapping = family.teacher_map(cache, direction)
     for language, sentences in texts.items():
-        _, targets = family.encode([Pair(0, "x", text) for text in sentences], direction)
+        targets = family.encode([Pair(0, "x", text) for text in sentences], direction).targets()
         rows = zip(sentences, cache.tokenizer.encode(sentences), targets, strict=True)
         modes = [mode for text, ids, own in rows for mode in mapping.align(text, [*ids, cache.manifest.eos_id], own)[1]]
         print(f"{language}  {1 - modes.count(NO_TEACHER) / len(modes):.1%} of {len(modes):,} positions")

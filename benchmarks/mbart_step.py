@@ -20,7 +20,6 @@ SENTENCES, STEPS = 16, 3
 
 def ours(model: str, source: Source, sentences: int, steps: int) -> list[float]:
     from trainer.data.batch import micro_batches
-    from trainer.data.encoded import Encoded
     from trainer.models.mbart import Mbart
     from trainer.training.updater import MicroBatch, Updater
 
@@ -28,7 +27,7 @@ def ours(model: str, source: Source, sentences: int, steps: int) -> list[float]:
     config = RunConfig(out="unused", model=model, learning_rate=1e-5, label_smoothing=0)
     family, device = Mbart(config, [source], source.direction), choose_device()
     updater = Updater(family.new_model(), config, device)
-    pairs = Encoded.of(*family.encode(list(islice(source.pairs(), sentences)), source.direction))
+    pairs = family.encode(list(islice(source.pairs(), sentences)), source.direction)
 
     def step() -> None:
         batches = micro_batches(pairs, family.start_id(source.direction), 1 << 20, device)

@@ -47,15 +47,16 @@ def rows(inputs: Inputs):
     ]:
         text, job = inputs.text(name), Job(Path(tempfile.mkdtemp(dir=inputs.scratch)), *settings)
         ours, vocabulary = _ours(job, text, inputs.llama)
-        _, sources, targets, _ = zip(*text.sample(_PAIRS), strict=True)
-        sources = vocabulary.encode_sources(list(sources))
-        job.write(sources, vocabulary.encode_targets(list(targets)), len(vocabulary.source), len(vocabulary.kept))
+        pairs = list(text.sample(_PAIRS))
+        encoded = vocabulary.encode(pairs)
+        sources = encoded.sources()
+        job.write(sources, encoded.targets(), len(vocabulary), len(vocabulary))
         eole = {precision: trainer_peers.eole(job, precision) for precision in best_for.get(job.size, precisions)}
         best_for[job.size] = [best := max(eole, key=eole.get)]
-        work = f"`nmt train`, `{job.size}`, {name}, {len(vocabulary.kept):,} target tokens"
+        work = f"`nmt train`, `{job.size}`, {name}, {len(vocabulary):,} tokens"
         yield rates(work, "tokens", ours, f"Eole, {best}", eole[best])
         yield rates(work, "tokens", ours, "JoeyNMT", trainer_peers.joeynmt(job))
         if job.size == "base":
-            whole = [[*ids, 0] for ids in vocabulary.tokenizer.encode(targets)]
-            job.write(sources, whole, len(vocabulary.source), LLAMA_TOKENS)
+            whole = [[*ids, 0] for ids in vocabulary.target.tokenizer.encode([pair.target for pair in pairs])]
+            job.write(sources, whole, len(vocabulary), LLAMA_TOKENS)
             yield rates(work, "tokens", ours, f"Eole, all {LLAMA_TOKENS:,}", trainer_peers.eole(job, best))

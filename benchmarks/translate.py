@@ -2,11 +2,6 @@
 
 from pathlib import Path
 
-import torch
-from safetensors.torch import load_file
-from torch import nn
-from transformers import MBartConfig, MBartForConditionalGeneration
-
 from benchmarks import teacher_peers
 from benchmarks.inputs import SMOL, Inputs, Text
 from benchmarks.measuring import apart, command, seconds
@@ -17,30 +12,8 @@ from cache_tools.corpus.pairs import Pair
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.prompting.prompts import Prompt, Prompter
 from teacher_server.prompting.templates import TRANSLATING_PROMPT, Template
-from trainer.models.student import SIZES, new_student
-from trainer.models.student_vocabulary import StudentVocabulary
 
 GENERATE = "transformers `generate`"
-
-
-def as_transformers(run: Path, size: str):
-    """No class of transformers has a student's layout, but mBART's has it once three parts are swapped."""
-    vocabulary = StudentVocabulary.load(run / "vocabulary")
-    own = new_student(size, len(vocabulary.source), len(vocabulary.kept))
-    own.load_state_dict(load_file(run / "weights.safetensors"))
-    (width, heads, feed_forward, layers, _), end = SIZES[size], vocabulary.eos_id
-    stack = {"layers": layers, "attention_heads": heads, "ffn_dim": feed_forward}
-    config = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in stack.items()}
-    config |= {"d_model": width, "activation_function": "relu", "scale_embedding": True, "forced_eos_token_id": None}
-    config |= dict.fromkeys(("eos_token_id", "pad_token_id", "decoder_start_token_id"), end)
-    model = MBartForConditionalGeneration(MBartConfig(vocab_size=len(vocabulary.kept), **config))
-    model.model.load_state_dict(own.state_dict(), strict=False)
-    for stack, embedding in ((model.model.encoder, own.source_embedding), (model.model.decoder, own.target_embedding)):
-        stack.embed_tokens.weight, stack.layernorm_embedding = embedding.weight, nn.Identity()
-        stack.embed_tokens.padding_idx = None
-        stack.embed_positions.weight.data[2:] = own.decoder.position_table
-    model.lm_head.weight = own.target_embedding.weight
-    return model.eval()
 
 
 def _student(inputs: Inputs, text: Text, size: str, updates: int) -> Path:
@@ -54,21 +27,20 @@ def _student(inputs: Inputs, text: Text, size: str, updates: int) -> Path:
 
 def _beside_generate(inputs: Inputs, name: str, size: str, updates: int, count: int, few: int = 0):
     run, lines = _student(inputs, inputs.text(name), size, updates), _sources(inputs.text(name), count)
-    torch.save(as_transformers(run, size), saved := inputs.scratch / "student.pt")
     printed = []
 
     def ours(chosen: list[str], *options: str) -> None:
         printed[:] = command("nmt", "translate", run, *options, input="\n".join(chosen).encode()).decode().splitlines()
 
     rounded, taken = seconds(ours, lines, "--int8"), seconds(ours, lines)
-    theirs, translations, settings = apart(generate, run, saved, lines)
+    theirs, translations, settings = apart(generate, run, lines)
     alike = sum(own == other for own, other in zip(printed, translations, strict=True)) / count
     work = f"`nmt translate`, `{size}`, {count:,} {name} ({len(' '.join(printed).split()) / count:.0f} words out)"
     against = f"{GENERATE}, {str(settings[0]).removeprefix('torch.')} ({alike:.0%} alike)"
     yield times(work, taken, against, theirs)
     yield times("The same with `--int8`", rounded, "the same", theirs)
     if few:
-        taken, theirs = seconds(ours, lines[:few]), seconds(apart, generate, run, saved, lines[:few], settings)
+        taken, theirs = seconds(ours, lines[:few]), seconds(apart, generate, run, lines[:few], settings)
         yield times(f"`nmt translate`, `{size}`, {few} {name}, start to exit", taken, GENERATE, theirs)
 
 

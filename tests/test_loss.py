@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cache_tools import open_cache
 from cache_tools.cache import tail
+from cache_tools.text.endings import FOLDED, SPARED
 from tests.support import SAMPLE_PAIRS, precompute, write_tsv
 from trainer.config.schema import Distill, Training
 from trainer.data.batch import micro_batches
@@ -136,8 +137,7 @@ def test_no_tensor_is_tokens_by_vocabulary():
 
 def student_view(cache, index, kept, distill):
     pair, mapping = cache[index], SameTokens(cache, kept, cache.manifest.eos_id)
-    own_ids = mapping._tables["column_of"][pair.target_ids].tolist()
-    modes = torch.tensor(mapping.align(pair.target, pair.target_ids, own_ids)[1])
+    modes = torch.where(torch.arange(len(pair.target_ids)) < mapping._spared(pair.target_ids), SPARED, FOLDED)
     own = torch.ones(len(modes), len(kept))
     return mapping.probs(pair.positions.map(torch.tensor), modes, torch.zeros_like(modes), own, distill).numpy()
 

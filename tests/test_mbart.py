@@ -102,7 +102,8 @@ def test_the_papers_tags_and_text_that_stays_text(family, mbart50):
         sentencepiece.SentencePieceProcessor(str(mbart50 / "sentencepiece.bpe.model")),
         family.vocabulary.tokenizer.names,
     )
-    (source,), (target,) = family.encode([PAIRS[3]], Direction("deu", "hi-IN"))
+    encoded = family.encode([PAIRS[3]], Direction("deu", "hi-IN"))
+    source, target = encoded.source_ids, encoded.target_ids
     assert [names[token] for token in source] == ["hi_IN", *pieces.encode(PAIRS[3].source, out_type=str), "</s>"]
     assert [names[token] for token in target] == [*pieces.encode(PAIRS[3].target, out_type=str), "</s>"]
     assert names[family.start_id(Direction("de", "hi"))] == "hi_IN"

@@ -4,12 +4,9 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
-import ctranslate2
 import pytest
 import sacrebleu
 import torch
@@ -18,19 +15,17 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cache_tools import UserError
-from cache_tools.corpus.pairs import Pair
 from tests.support import SAMPLE, SAMPLE_PAIRS, precompute, run, shell, train, tree, write_tsv
 from tests.teachers import small_teacher
 from trainer.config.file import load_config
 from trainer.config.schema import Data, TrainConfig, Training
-from trainer.data.augmentation import split_pieces
 from trainer.data.batch import micro_batches
-from trainer.data.encoded import Encoded
+from trainer.data.encoded import NO_TEACHER, Encoded
 from trainer.data.sources import Direction, Source
 from trainer.evaluation.scoring import bleu_metric
-from trainer.models.student import Student, new_student
+from trainer.models.student import SIZES, Student
 from trainer.models.student_vocabulary import StudentVocabulary
-from trainer.models.transformer import dropout
+from trainer.models.transformer import Shape, Transformer, dropout
 from trainer.training import stream
 from trainer.training.task import Task
 from trainer.training.updater import MicroBatch, Updater
@@ -74,66 +69,11 @@ def test_the_run_folder(learned):
     assert load_config(TrainConfig, learned / "config.yaml").model == "tiny"
 
 
-def test_the_export_equals_the_trained_model_and_needs_no_stillhouse(learned, tmp_path):
-    run("nmt", "export", learned, tmp_path / "export")
-    vocabulary, student, model = rebuilt(learned)
-    encoded = zip(*student.encode([Pair(0, *pair) for pair in SAMPLE_PAIRS[-8:]], DE_TO_EN), strict=True)
-    sources, targets = zip(
-        *sorted(encoded, key=lambda pair: len(pair[0] + pair[1])), strict=True
-    )  # as a batch has them
-    (batch,) = micro_batches(Encoded.of(sources, targets), vocabulary.eos_id, 9999, CPU)
-    expected = (model(batch) @ model.target_embedding.weight.T).log_softmax(dim=1).gather(1, batch.target_ids[:, None])
-    sides = [(vocabulary.source_names(), sources), (vocabulary.target_names(), targets)]
-    names = ([[table[token] for token in ids[:-1]] for ids in side] for table, side in sides)
-    scored = ctranslate2.Translator(str(tmp_path / "export")).score_batch(*names)
-    torch.testing.assert_close(
-        torch.tensor([p for one in scored for p in one.log_probs]), expected[:, 0], atol=1e-4, rtol=0
-    )
-
-    card, sentences = (tmp_path / "export" / "README.md").read_text(), [source for source, _ in SAMPLE_PAIRS[-8:]]
-    assert "`my-teacher`" in card and "`llama3.2`" in card and "Built with Llama" in card
-    assert str(learned.parent) not in card
-    assert len(json.loads((tmp_path / "export" / "tokenizer.json").read_text())["model"]["vocab"]) < len(
-        vocabulary.kept
-    )
-    snippet = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
-    blocked = "import sys; sys.modules.update(trainer=None, cache_tools=None, torch=None)"
-    code = f"{blocked}\nfolder, sentences = 'export', {sentences!r}\n{snippet}print(*translations, sep='\\n')"
-    printed = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert printed.stdout == run("nmt", "translate", learned, stdin="\n".join(sentences).encode())
-
-    run("nmt", "export", learned, tmp_path / "export")
-    (tmp_path / "export" / "README.md").write_text("edited")
-    with pytest.raises(UserError, match="--overwrite"):
-        run("nmt", "export", learned, tmp_path / "export")
-    (tmp_path / "export" / "notes.txt").write_text("mine")
-    with pytest.raises(UserError, match="left alone"):
-        run("nmt", "export", learned, tmp_path / "export")
-
-
-@pytest.mark.parametrize(
-    "make", [lambda path: path.write_text("half a download"), lambda path: path.symlink_to("gone")]
-)
-def test_an_export_leaves_a_partial_file_or_a_link_alone(learned, tmp_path, make):
-    make(tmp_path / "thesis.partial")
-    with pytest.raises(UserError, match="left alone"):
-        run("nmt", "export", learned, tmp_path)
-    assert os.listdir(tmp_path) == ["thesis.partial"]
-
-
-def test_pruning_keeps_the_teachers_tokens_and_can_spell_any_text(learned):
-    vocabulary, _, _ = rebuilt(learned)
-    assert len(vocabulary.kept) < len(vocabulary.tokenizer.names)
-    seen, unseen = SAMPLE_PAIRS[0][1], "Meine Schwester 世界"
-    own_seen, own_unseen = (
-        [vocabulary.kept[at] for at in ids[:-1]] for ids in vocabulary.encode_targets([seen, unseen])
-    )
-    assert own_seen == vocabulary.tokenizer.encode([seen])[0]
-    assert own_unseen != vocabulary.tokenizer.encode([unseen])[0] and vocabulary.tokenizer.decode(own_unseen) == unseen
-
-
 def test_base_is_the_papers_size():
-    assert round(sum(weight.numel() for weight in new_student("base", 16_000, 128_256).parameters()) / 1e6) == 118
+    assert (
+        round(sum(weight.numel() for weight in Transformer(Shape(*SIZES["base"], 128_256, 16_000)).parameters()) / 1e6)
+        == 118
+    )
 
 
 def test_dropout_keeps_its_share_and_its_mean():
@@ -156,7 +96,9 @@ def test_an_epoch_streams_every_pair_once_with_its_own_teacher(task, monkeypatch
     for epoch in range(2):
         updates = range(epoch * mixture.updates_per_epoch, (epoch + 1) * mixture.updates_per_epoch)
         pairs = Encoded.concatenate([part for update in updates for _, part in mixture.update(update)])
-        assert kept[pairs.teacher.target_ids].tolist() == pairs.target_ids.tolist()
+        has_teacher = pairs.alignment_kinds != NO_TEACHER
+        assert kept[pairs.teacher.target_ids[has_teacher]].tolist() == pairs.target_ids[has_teacher].tolist()
+        assert has_teacher.mean() > 0.95
         orders.append([tuple(pairs.select([at]).source_ids) for at in range(len(pairs))])
         assert len(mixture.streams[0]._window.pairs) < len(pairs) / 2
     assert len(set(orders[0])) == 700 and Counter(orders[0]) == Counter(orders[1]) and orders[0] != orders[1]
@@ -175,15 +117,6 @@ def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(learned, tas
         updater.update(0, batches, len(pairs.target_ids))
         moments.append([state["exp_avg"] for state in updater.optimiser.state.values()])
     torch.testing.assert_close(*moments, atol=1e-6, rtol=1e-3)
-
-
-def test_split_sources_spell_the_same_text(learned, task):
-    ((_, pairs),) = stream.Mixture([task], Training(batch_tokens=300)).update(0)
-    varied, pieces = split_pieces(pairs, task.source_halves, 0.3, 512, [1]), rebuilt(learned)[0].source
-    spelled = [
-        [pieces.decode(one.select([at]).source_ids.tolist()) for at in range(len(one))] for one in (pairs, varied)
-    ]
-    assert spelled[0] == spelled[1] and len(varied.source_ids) > 1.2 * len(pairs.source_ids)
 
 
 def test_the_moving_average_follows_the_weights(learned, task):

@@ -8,7 +8,7 @@ round sizes.
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import is_dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from torch import Tensor
 
 from cache_tools.arrays import Array, round_up
 
-Inputs = TypeVar("Inputs")
 _LEAST_FREE_SHARE = 0.5  # of the GPU's memory. The graphs keep their own copy of a pass's working memory
 
 
@@ -26,7 +25,7 @@ class _Recording(NamedTuple):
     output: Tensor
 
 
-class Replayed(Generic[Inputs]):
+class Replayed[Inputs]:
     """Runs `work`, and replays it as a graph for inputs of a shape that it has met before.
 
     Inputs are tuples and dataclasses of tensors and hashable constants. `work` must depend on nothing else that

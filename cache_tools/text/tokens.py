@@ -9,6 +9,8 @@ from typing import Any
 from tokenizers import Tokenizer
 
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
+# Byte-level BPE writes the bytes that do not print as the characters from U+0100 up, in order.
+_STAND_INS = {byte: 0x100 + rank for rank, byte in enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD])}
 _NO_LEADING_SPACE = {"prepend_scheme": "never", "add_prefix_space": False}
 
 
@@ -58,13 +60,18 @@ class TextTokenizer:
     def token_bytes(self) -> list[bytes]:
         """The text that each id stands for, which need not be whole characters. Control tokens have none."""
         if '"ByteLevel"' in json.dumps(json.loads(self.definition)["decoder"]):
-            alphabet = _byte_level_alphabet()
+            alphabet = {stand_in: byte for byte, stand_in in _STAND_INS.items()}
             spelled = [name.translate(alphabet).encode("latin-1", "replace") for name in self.names]
         else:
             spelled = [_sentencepiece_bytes(name) for name in self.names]
         for token, entry in self.backend.get_added_tokens_decoder().items():
             spelled[token] = b"" if entry.special else entry.content.encode()
         return spelled
+
+    @cached_property
+    def ids_by_bytes(self) -> dict[bytes, int]:
+        """Of two tokens with the same bytes, the later one counts: SentencePiece's fallback bytes come first."""
+        return {spelled: token for token, spelled in enumerate(self.token_bytes) if spelled}
 
     def label(self, token: int) -> str:
         """A token as a person reads it."""
@@ -80,10 +87,9 @@ def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
     return [stage] if stage else []
 
 
-def _byte_level_alphabet() -> dict[int, int]:
-    """Byte-level BPE writes the bytes that do not print as the characters from U+0100 up, in order."""
-    unprintable = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-    return {0x100 + rank: byte for rank, byte in enumerate(unprintable)}
+def byte_level_name(spelled: bytes) -> str:
+    """Returns the entry that these bytes have in a byte-level vocabulary."""
+    return spelled.decode("latin-1").translate(_STAND_INS)
 
 
 def _sentencepiece_bytes(name: str) -> bytes:

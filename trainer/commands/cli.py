@@ -186,11 +186,12 @@ def export(
     run: RunArgument,
     out: Annotated[Path, typer.Argument(help="A new folder.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
+    int8: Annotated[bool, typer.Option("--int8", help="Write the model in 8 bits alone: far smaller.")] = False,
 ) -> None:
     """Write a run's model, tokenizers and model card to a folder that is usable without Stillhouse."""
     from trainer.inference.export import export_run
 
-    export_run(run, out, overwrite)
+    export_run(run, out, overwrite, int8)
     print(f"Exported to {out}. Its README.md shows how to use it.")
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 STUDENT_SIZES = ("tiny", "small", "base")
 MAX_POSITIONS = 1024
+_STUDENT_KEYS = {"init", "target_tokenizer", "source_pieces", "embeddings"}
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -94,6 +95,9 @@ class Training(Section):
     weight_decay: Annotated[float, Field(ge=0, le=10)] = 0.0
     dropout: Share = 0.1
     split_pieces: Share = 0.0
+    scramble_names: Share = 0.0
+    drop_full_stops: Share = 0.0
+    consistency: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     moving_average: NonNegativeInt = 0
     label_smoothing: Share = 0.1
     distill: Distill = Distill()
@@ -160,6 +164,7 @@ class TrainConfig(RunConfig):
     data: Annotated[list[Data], BeforeValidator(as_list), Field(min_length=1)] | None = None
     cache: Annotated[list[Data], BeforeValidator(_as_caches)] = Field(default_factory=list)
     corpus: Data | None = None
+    init: Annotated[Path | None, BeforeValidator(_refuse_url)] = None
     target_tokenizer: str | None = None
     source_pieces: PositiveInt = 16000
     embeddings: Literal["teacher", "random"] = "teacher"
@@ -168,6 +173,10 @@ class TrainConfig(RunConfig):
     @property
     def smoothing_without_teacher(self) -> float:
         return self.label_smoothing if self.corpus_label_smoothing is None else self.corpus_label_smoothing
+
+    @property
+    def is_student(self) -> bool:
+        return self.model in ("auto", *STUDENT_SIZES)
 
     @property
     def sources(self) -> dict[str, list[Data]]:
@@ -192,8 +201,7 @@ class TrainConfig(RunConfig):
             raise ValueError("corpus needs source_lang and target_lang")
         if has_cache and self.target_tokenizer:
             raise ValueError("a cache brings its own tokenizer: target_tokenizer is for a corpus")
-        is_student = self.model in ("auto", *STUDENT_SIZES)
-        others = {"layout", "add_languages"} if is_student else {"target_tokenizer", "source_pieces", "embeddings"}
+        others = {"layout", "add_languages"} if self.is_student else _STUDENT_KEYS
         if misplaced := [key for key in sorted(others) if getattr(self, key) != self._default(key)]:
             raise ValueError(f"{', '.join(misplaced)} would have no effect on model {self.model}")
         return self

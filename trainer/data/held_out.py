@@ -53,11 +53,15 @@ def require_some(valid: Sequence[Pair], source: Source) -> None:
         )
 
 
-def report_overlap(sets: Mapping[str, Sequence[Pair]], sources: Sequence[Source], record: Path) -> dict[str, int]:
+def report_overlap(
+    sets: Mapping[str, Sequence[Pair]], sources: Sequence[Source], record: Path, earlier: Path | None = None
+) -> dict[str, int]:
     """Returns how many pairs of each set share a sentence with the training data or with a teacher's shots."""
 
     def count() -> dict[str, int]:
-        record_sentences(record, chain.from_iterable(chain(source.pairs(), source.shots) for source in sources))
+        record_sentences(
+            record, chain.from_iterable(chain(source.pairs(), source.shots) for source in sources), earlier
+        )
         return {name: count_overlap(record, pairs) for name, pairs in sets.items()}
 
     counts = ranks.by_leader(count)

@@ -7,6 +7,7 @@ import yaml
 
 from cache_tools.text.languages import english_name
 from trainer.evaluation.scoring import overlap_remark
+from trainer.inference.export import TRANSFORMERS_HEADING
 from trainer.runs.provenance import Provenance
 
 _USE = """\
@@ -30,12 +31,18 @@ from translate import Translator
 translations = Translator(folder).translate(sentences)
 ```
 """
-_MBART_USE = """\
+_TRANSFORMERS_USE = f"""\
+{TRANSFORMERS_HEADING}
+
+The network also loads alone. It then does not split sentences or protect placeholders.
+
+```python
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
 generated = model.generate(**tokenizer(sentences, return_tensors="pt", padding=True))
 translations = tokenizer.batch_decode(generated, skip_special_tokens=True)
+```
 """
 _LLAMA_TERMS = (
     "Built with Llama. If you distribute this model, Llama's licence (section 1.b.i) requires that its name begin "
@@ -43,12 +50,15 @@ _LLAMA_TERMS = (
 )
 
 
-def model_card(languages: Sequence[str], provenance: Provenance, scores: Mapping[str, Any]) -> str:
+def model_card(
+    languages: Sequence[str], provenance: Provenance, scores: Mapping[str, Any], loads_in_transformers: bool
+) -> str:
     """`scores` has a score for each held-out set."""
     base_model, teachers = provenance.base_model, provenance.teachers
-    library = "transformers" if base_model else "ctranslate2"
+    library = "transformers" if loads_in_transformers else "ctranslate2"
     metadata = yaml.safe_dump({"language": list(languages), "pipeline_tag": "translation", "library_name": library})
     origin = f"Fine-tuned from `{base_model}`" if base_model else "Trained from scratch"
+    origin = "Continued from an earlier student" if provenance.continues_a_student else origin
     lines = [
         f"---\n{metadata}---\n",
         f"# {' to '.join(map(english_name, languages))}\n",
@@ -71,9 +81,6 @@ def model_card(languages: Sequence[str], provenance: Provenance, scores: Mapping
             f"(`{score['chrf_signature']}`){overlap_remark(score)}.\n"
         )
     lines.append(_USE)
-    if base_model:
-        lines.append(
-            "The network alone, which does not split sentences or protect placeholders, loads in transformers:\n"
-        )
-        lines.append(f"```python\n{_MBART_USE}```\n")
+    if loads_in_transformers:
+        lines.append(_TRANSFORMERS_USE)
     return "\n".join(lines)

@@ -7,30 +7,36 @@ from pathlib import Path
 
 from cache_tools.errors import UserError
 from cache_tools.storage import durable
-from trainer.runs.run_folder import RunFolder, finished_model
+from trainer.inference.int8 import round_to_int8
+from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, SETTINGS, SOURCE_MODEL, TOKENIZER, translator_folder
+from trainer.runs.run_folder import PIPELINE_RECORD, RunFolder, finished_model
 
 _LIBRARIES = ("ctranslate2", "regex", "sentencepiece", "sentencex", "tokenizers")
+_FOR_TRANSFORMERS = ("config.json", "generation_config.json", "model.safetensors", "tokenizer_config.json", TOKENIZER)
+_FOR_CTRANSLATE2 = ("model.bin", *(f"{side}_vocabulary.json" for side in ("shared", "source", "target")))
+# Every file that an export of any kind, from any release, can hold.
+_EXPORTED = {*_FOR_TRANSFORMERS, *_FOR_CTRANSLATE2, SETTINGS, SOURCE_MODEL, "README.md", "provenance.json"}
+TRANSFORMERS_HEADING = "## In transformers"  # of the model card's last section
+_ROUNDED = "\nThe weights are rounded to 8 bits. The scores above are from before that.\n"
 
 
-def export_run(run: Path, out: Path, overwrite: bool) -> None:
+def export_run(run: Path, out: Path, overwrite: bool, int8: bool = False) -> None:
     if RunFolder(run).is_being_continued():
         raise UserError(
             f"{run} was continued and has not finished. Run its nmt command again to finish it, or export its "
             f"earlier model, {RunFolder(run).model}."
         )
-    model, standalone = finished_model(run), standalone_files()
-    if durable.holds_files(out):
-        names, found = _model_files(model), _model_files(out)
-        if found != names or (out.name == "model" and RunFolder(out.resolve().parent).exists):
-            raise UserError(f"{out} is not an earlier export, so it was left alone. Choose another folder.")
-        is_same = all(filecmp.cmp(model / name, out / name, shallow=False) for name in names)
-        is_same &= all((out / name).read_bytes() == own for name, own in standalone.items() if (out / name).exists())
-        if not (overwrite or is_same):
-            raise UserError(f"{out} holds another export. Choose another folder, or give --overwrite.")
-    with durable.replacing_folder(out.resolve()) as scratch:
+    model, out = finished_model(run), out.resolve()
+    if durable.holds_files(out) and not _is_export(out):
+        raise UserError(f"{out} is not an earlier export, so it was left alone. Choose another folder.")
+    with durable.replacing_folder(out) as scratch:
         shutil.copytree(model, scratch, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
-        for name, content in standalone.items():
+        for name, content in standalone_files().items():
             (scratch / name).write_bytes(content)
+        if int8:
+            _keep_only_int8(scratch)
+        if not overwrite and not all(_is_same(out / name, scratch / name) for name in _files_of(out)):
+            raise UserError(f"{out} holds another export. Choose another folder, or give --overwrite.")
 
 
 def standalone_files() -> dict[str, bytes]:
@@ -42,7 +48,28 @@ def standalone_files() -> dict[str, bytes]:
     }
 
 
-def _model_files(root: Path) -> set[Path]:
-    """Leaves out the standalone files, which an older export lacks, and what Python makes of them."""
-    paths = {path.relative_to(root) for path in durable.files_in(root)} - set(map(Path, standalone_files()))
-    return {path for path in paths if not path.match("__pycache__/translate.*.pyc")}
+def _keep_only_int8(export: Path) -> None:
+    folder, card = translator_folder(export), export / "README.md"
+    round_to_int8(folder / "model.bin")
+    for name in _FOR_TRANSFORMERS if folder != export else ():
+        (export / name).unlink(missing_ok=True)
+    text = card.read_text(encoding="utf-8").partition(TRANSFORMERS_HEADING)[0].removesuffix(_ROUNDED)
+    card.write_text(text.replace("library_name: transformers", "library_name: ctranslate2") + _ROUNDED, "utf-8")
+
+
+def _is_export(folder: Path) -> bool:
+    """The model folder of a run is no export: replacing it would change the run."""
+    names = {path.as_posix().removeprefix(f"{CTRANSLATE2_SUBFOLDER}/") for path in _files_of(folder)}
+    is_in_run = RunFolder(folder.parent).exists or (folder.parent / PIPELINE_RECORD).exists()
+    is_own = {SETTINGS, "README.md"} <= names <= {*_EXPORTED, *standalone_files()}
+    return is_own and not (folder.name == "model" and is_in_run)
+
+
+def _files_of(folder: Path) -> list[Path]:
+    """Leaves out what Python makes of translate.py."""
+    paths = (path.relative_to(folder) for path in durable.files_in(folder)) if folder.exists() else ()
+    return [path for path in paths if not path.match("__pycache__/translate.*.pyc")]
+
+
+def _is_same(earlier: Path, new: Path) -> bool:
+    return new.exists() and filecmp.cmp(earlier, new, shallow=False)

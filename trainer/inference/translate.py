@@ -337,11 +337,15 @@ class Network:
         most = max(1, min(settings.max_tokens - framing, int(settings.positions / (1.5 * settings.length_ratio))))
         parts, start = [], 0
         while len(tokens) - start > most:
-            ends = (at for at in range(start + most, start, -1) if _CLAUSE_END.search(tokens[at - 1]))
+            ends = (at for at in range(start + most, start, -1) if self._ends_clause(tokens[max(0, at - 3) : at]))
             stop = next(ends, start + most)
             parts.append(tokens[start:stop])
             start = stop
         return [*parts, tokens[start:]] if tokens else []
+
+    def _ends_clause(self, tokens: list[str]) -> bool:
+        """A Chinese comma can take three byte-level tokens."""
+        return bool(_CLAUSE_END.search(tokens[-1] if self._pieces else self._text(tokens)))
 
     def _start(self, sources: list[list[str]], beam: int, count: int) -> Any:
         """Queues the batch, and waits only if the queue is full."""
@@ -354,18 +358,18 @@ class Network:
             beam_size=beam,
             num_hypotheses=count,
             return_scores=count > 1,
-            disable_unk=self._pieces is None,
+            disable_unk=bool(settings.target_prefix),  # only mBART has an unknown token, and only mBART a prefix
             max_input_length=0,
             max_decoding_length=min(longest, settings.positions - 1),
             asynchronous=True,
         )
 
     def _hypotheses(self, result: Any) -> list[Hypothesis]:
-        def text(tokens: list[str]) -> str:
-            ids = [token for token in map(self._tokenizer.token_to_id, tokens) if token is not None]
-            return " ".join(self._tokenizer.decode(ids).splitlines()).strip()
+        return list(map(Hypothesis, map(self._text, result.hypotheses), result.scores or [0.0], strict=True))
 
-        return list(map(Hypothesis, map(text, result.hypotheses), result.scores or [0.0], strict=True))
+    def _text(self, tokens: list[str]) -> str:
+        ids = [token for token in map(self._tokenizer.token_to_id, tokens) if token is not None]
+        return " ".join(self._tokenizer.decode(ids).splitlines()).strip()
 
 
 def _join(parts: Sequence[Hypothesis], spaces: Sequence[str]) -> Hypothesis:

@@ -48,7 +48,8 @@ class _Leg:
 
 def pivot(config: PivotConfig) -> dict[str, Any]:
     start = prepare(config)
-    resolved = resolve(config, 0, start.defaults, Provenance.of_checkpoint(config.model).layout)
+    provenance = Provenance.of_checkpoint(config.model)
+    resolved = resolve(config, 0, start.defaults, provenance.layout)
     stage1_keys = config.stage1.model_fields_set
     config, legs = resolved.config, _open_legs(config, start)
     direction = legs["direct"].direction
@@ -64,7 +65,7 @@ def pivot(config: PivotConfig) -> dict[str, Any]:
         overlap = report_overlap(watched, list(sources.values()), run.trained_sentences)
 
         languages = [language for leg in legs.values() for language in leg.direction]
-        session = Session(config, Mbart(config, list(sources.values()), languages))
+        session = Session(config, Mbart(config, list(sources.values()), languages), provenance)
         publish = partial(session.publish, direction=direction, held_out=held_out, overlap=overlap)
         result = {"overlap": overlap, "zero_shot": {}}
         if pivots:

@@ -37,12 +37,13 @@ def open_optional(data: Data | None, direction: Direction, start: Start) -> Sour
 
 
 class Session:
-    def __init__(self, config: RunConfig, family: Family) -> None:
+    def __init__(self, config: RunConfig, family: Family, provenance: Provenance) -> None:
+        """`provenance` is that of the weights that training starts from."""
         self._config, self._family = config, family
         torch.manual_seed(config.seed)
         self.model: Transformer = family.new_model()
         self._max_tokens = min(config.max_tokens, self.model.shape.positions)
-        self.provenance = Provenance.of_checkpoint(config.model) if self.model.shape.is_mbart else Provenance()
+        self.provenance = provenance
         self.provenance.layout, self.provenance.length_ratios = config.layout, {}
         log.info("The model has %s parameters", f"{sum(weight.numel() for weight in self.model.parameters()):,}")
 
@@ -100,7 +101,7 @@ class Session:
             self.provenance.save(scratch)
             for name, content in standalone_files().items():
                 (scratch / name).write_bytes(content)
-            card = model_card(direction, self.provenance, scores)
+            card = model_card(direction, self.provenance, scores, translator_folder != scratch)
             (scratch / "README.md").write_text(card, encoding="utf-8")
         return scores
 

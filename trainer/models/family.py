@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache
 from cache_tools.corpus.pairs import Pair
+from trainer.data.augmentation import Pieces
+from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction
 from trainer.distill.teacher_map import TeacherMap
 from trainer.models.transformer import Transformer
@@ -22,11 +23,11 @@ class Trainable(Protocol):
     def new_model(self) -> Transformer:
         """The weights that training starts from."""
 
-    def encode(self, pairs: Sequence[Pair], direction: Direction) -> tuple[list[list[int]], list[list[int]]]:
+    def encode(self, pairs: Sequence[Pair], direction: Direction) -> Encoded:
         """The encoder's inputs, and the ids that the decoder is to predict."""
 
-    def source_halves(self) -> Array | None:
-        """[source tokens, 2]: the two pieces that each can be split into, or -1. None if sources are never split."""
+    def pieces(self) -> Pieces | None:
+        """What augmentation needs. None if this kind of model trains on its pairs as they are."""
 
     def start_id(self, direction: Direction) -> int:
         """The decoder's first input."""

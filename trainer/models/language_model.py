@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from cache_tools.corpus.pairs import Pair
+from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction
 from trainer.models.student import random_model
 from trainer.models.target_tokens import TargetTokens
@@ -34,12 +35,12 @@ class LanguageModel:
         model.output_bias = torch.from_numpy(self._sharing).float().log()  # the shared row counts once for each token
         return model
 
-    def encode(self, pairs: Sequence[Pair], direction: Direction) -> tuple[list[list[int]], list[list[int]]]:
+    def encode(self, pairs: Sequence[Pair], direction: Direction) -> Encoded:
         """Nothing reads the source, which is one token."""
         targets = self._tokens.tokenizer.encode([pair.target for pair in pairs])
-        return [[0]] * len(pairs), [self._own_ids[[*ids, self._tokens.eos_id]].tolist() for ids in targets]
+        return Encoded.of([[0]] * len(pairs), [self._own_ids[[*ids, self._tokens.eos_id]].tolist() for ids in targets])
 
-    def source_halves(self) -> None:
+    def pieces(self) -> None:
         return None
 
     def start_id(self, direction: Direction) -> int:

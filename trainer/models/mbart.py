@@ -22,6 +22,7 @@ from cache_tools.corpus.pairs import Pair
 from cache_tools.errors import UserError
 from cache_tools.reporting import format_bytes, log
 from trainer.config.schema import RunConfig
+from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction, Source
 from trainer.distill.aligned_tokens import AlignedTokens
 from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, TOKENIZER
@@ -118,13 +119,13 @@ class Mbart:
     def framing(self, direction: Direction) -> Framing:
         return self.vocabulary.framing(self._layout, direction)
 
-    def encode(self, pairs: Sequence[Pair], direction: Direction) -> tuple[list[list[int]], list[list[int]]]:
+    def encode(self, pairs: Sequence[Pair], direction: Direction) -> Encoded:
         before, after, start = (list(map(self.vocabulary.id_of, pieces)) for pieces in self.framing(direction))
         encode, end = self.vocabulary.tokenizer.encode, self.vocabulary.id_of(END)
         sources = [[*before, *ids, *after] for ids in encode([pair.source for pair in pairs])]
-        return sources, [[*start[1:], *ids, end] for ids in encode([pair.target for pair in pairs])]
+        return Encoded.of(sources, [[*start[1:], *ids, end] for ids in encode([pair.target for pair in pairs])])
 
-    def source_halves(self) -> None:
+    def pieces(self) -> None:
         return None
 
     def start_id(self, direction: Direction) -> int:

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from cache_tools.arrays import Array
 from cache_tools.cache.reader import Cache
 from cache_tools.corpus.pairs import Pair
+from cache_tools.text.tokens import TextTokenizer
+from trainer.data.augmentation import Pieces
+from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction
 from trainer.distill.same_tokens import SameTokens
+from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, TOKENIZER
 from trainer.models.conversion import write_ctranslate2
 from trainer.models.family import Framing
-from trainer.models.student_vocabulary import StudentVocabulary
-from trainer.models.target_tokens import END
+from trainer.models.source_tokens import END
+from trainer.models.student_checkpoint import StudentCheckpoint
+from trainer.models.student_vocabulary import StudentVocabulary, longest_matches
 from trainer.models.transformer import Shape, Transformer
 
 # Width, heads, feed-forward width, encoder layers, decoder layers. `base` is the paper's.
 SIZES = {"tiny": (128, 4, 512, 2, 2), "small": (256, 4, 1024, 4, 4), "base": (512, 8, 2048, 6, 6)}
-
-
-def new_student(size: str, source_tokens: int, target_tokens: int) -> Transformer:
-    return random_model(Shape(*SIZES[size], target_tokens, source_tokens))
 
 
 def random_model(shape: Shape) -> Transformer:
@@ -36,24 +36,38 @@ def random_model(shape: Shape) -> Transformer:
 
 
 class Student:
-    def __init__(self, size: str, vocabulary: StudentVocabulary, embeddings_from: Cache | None) -> None:
-        self._size, self._vocabulary, self._embeddings_from = size, vocabulary, embeddings_from
+    def __init__(self, size: str, vocabulary: StudentVocabulary, start: StudentCheckpoint | Cache | None) -> None:
+        """It starts from an earlier student's weights, from the teacher's embeddings in a cache, or at random."""
+        self._size, self._vocabulary, self._start = size, vocabulary, start
 
     def new_model(self) -> Transformer:
-        model = new_student(self._size, len(self._vocabulary.source), len(self._vocabulary.kept))
-        if self._embeddings_from and self._embeddings_from.manifest.settings.tail_rank:
+        model = random_model(Shape(*SIZES[self._size], len(self._vocabulary), None))
+        start, width = self._start, model.shape.width
+        if isinstance(start, StudentCheckpoint):
+            embeddings = self._embeddings_from(start.tokenizer, start.model.target_embedding.weight.data)
+            embeddings[self._vocabulary.eos_id] = start.model.target_embedding.weight.data[start.eos_id]
+            model.load_state_dict(start.model.state_dict() | {"target_embedding.weight": embeddings})
+        elif start and start.manifest.settings.tail_rank:
             # The tail's basis is the teacher's output embeddings, in their most telling directions.
-            rows = torch.from_numpy(self._embeddings_from.basis.basis[self._vocabulary.kept, : model.shape.width])
-            rows -= rows.mean(dim=0)
-            model.target_embedding.weight.data[:, : rows.shape[1]] = rows / rows.std() * model.shape.width**-0.5
+            basis, kept = torch.from_numpy(start.basis.basis[:, :width]), self._vocabulary.target.kept
+            basis = basis - basis[kept].mean(dim=0)
+            rows = self._embeddings_from(start.tokenizer, basis)
+            rows[: len(kept)] = basis[kept]
+            model.target_embedding.weight.data[:, : rows.shape[1]] = rows / basis[kept].std() * width**-0.5
         return model
 
-    def encode(self, pairs: Sequence[Pair], direction: Direction) -> tuple[list[list[int]], list[list[int]]]:
-        sources = self._vocabulary.encode_sources([pair.source for pair in pairs])
-        return sources, self._vocabulary.encode_targets([pair.target for pair in pairs])
+    def _embeddings_from(self, tokenizer: TextTokenizer, table: Tensor) -> Tensor:
+        """Gives each token the mean of the rows that spell it in another tokenizer's table."""
+        spellings = [longest_matches(own, tokenizer.ids_by_bytes) for own in self._vocabulary.tokenizer.token_bytes]
+        ids = torch.tensor([token for spelling in spellings for token in spelling])
+        offsets = torch.tensor([0, *map(len, spellings[:-1])]).cumsum(0)
+        return nn.functional.embedding_bag(ids, table, offsets, mode="mean")
 
-    def source_halves(self) -> Array:
-        return self._vocabulary.source_halves()
+    def encode(self, pairs: Sequence[Pair], direction: Direction) -> Encoded:
+        return self._vocabulary.encode(pairs)
+
+    def pieces(self) -> Pieces:
+        return self._vocabulary.pieces()
 
     def start_id(self, direction: Direction) -> int:
         return self._vocabulary.eos_id
@@ -62,13 +76,20 @@ class Student:
         return Framing([], [], [])
 
     def teacher_map(self, cache: Cache, direction: Direction) -> SameTokens:
-        return SameTokens(cache, self._vocabulary.kept, self._vocabulary.teacher_eos_id)
+        target = self._vocabulary.target
+        return SameTokens(cache, target.kept, target.eos_id, self._vocabulary.tokenizer.token_bytes[len(target.kept) :])
 
     def write_translator(self, model: Transformer, folder: Path, direction: Direction) -> None:
-        names = self._vocabulary.source_names(), self._vocabulary.target_names()
-        write_ctranslate2(model, folder, *names, add_source_eos=True, decoder_start_token=END)
-        self._vocabulary.save_tokenizers(folder)
+        write_student_translator(StudentCheckpoint(model, self._vocabulary.tokenizer), folder)
 
     def write_model(self, model: Transformer, folder: Path, direction: Direction, beam: int) -> Path:
-        self.write_translator(model, folder, direction)
-        return folder
+        StudentCheckpoint(model, self._vocabulary.tokenizer).save(folder, beam)
+        (folder / CTRANSLATE2_SUBFOLDER).mkdir()
+        self.write_translator(model, folder / CTRANSLATE2_SUBFOLDER, direction)
+        return folder / CTRANSLATE2_SUBFOLDER
+
+
+def write_student_translator(student: StudentCheckpoint, folder: Path) -> None:
+    names = student.tokenizer.names
+    write_ctranslate2(student.model, folder, names, names, add_source_eos=True, eos_token=END, decoder_start_token=END)
+    (folder / TOKENIZER).write_text(student.tokenizer.definition, encoding="utf-8")

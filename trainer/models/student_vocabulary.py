@@ -1,113 +1,89 @@
-"""A student's tokens: SentencePiece for the source, and the teacher's own, pruned, for the target."""
+"""A student's one vocabulary, for both sides: the teacher's tokens, pruned, and then the pieces of the source."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import sentencepiece
-from tokenizers import Tokenizer, models
 
-from cache_tools.arrays import Array
-from cache_tools.errors import UserError
+from cache_tools.corpus.pairs import Pair
+from cache_tools.text.tokens import TextTokenizer, byte_level_name
 from trainer.config.schema import TrainConfig
+from trainer.data.augmentation import Pieces
+from trainer.data.copied_words import spell_as_source
+from trainer.data.encoded import Encoded
 from trainer.data.sources import Source
-from trainer.inference.translate import SOURCE_MODEL, TOKENIZER
-from trainer.models.target_tokens import END, TargetTokens, spread_sample
+from trainer.models.source_tokens import CONTROL, END, Merges, learn_merges, merges_of, pieces_of, student_tokenizer
+from trainer.models.target_tokens import TargetTokens, spread_sample
+
+_TOKENIZER = "student_tokenizer.json"
 
 
 class StudentVocabulary:
-    """`kept` lists the teacher's id of each of the student's target tokens."""
+    """`target.kept` lists the teacher's id of each of the student's first tokens."""
 
-    def __init__(self, source_model: bytes, target: TargetTokens) -> None:
-        self.source_model, self._target = source_model, target
-        self.tokenizer, self.kept, self.teacher_eos_id = target.tokenizer, target.kept, target.eos_id
-        self.source = sentencepiece.SentencePieceProcessor(model_proto=source_model)
-        self._own_ids = {token: [own] for own, token in enumerate(self.kept)}
-        self.eos_id = self._own_ids[target.eos_id][0]
-        spelled = self.tokenizer.token_bytes
-        self._by_bytes = {spelled[token]: own for own, token in enumerate(self.kept) if token < len(spelled)}
+    def __init__(self, tokenizer: TextTokenizer, target: TargetTokens) -> None:
+        self.tokenizer, self.target = tokenizer, target
+        self.eos_id, self._by_bytes = tokenizer.names.index(END), tokenizer.ids_by_bytes
+        self._own_ids = {token: [own] for own, token in enumerate(target.kept)}
 
     @classmethod
-    def build(cls, config: TrainConfig, sources: Sequence[Source]) -> Self:
-        target = TargetTokens.choose(sources, config.target_tokenizer, config.source_pieces, config.prune)
-        return cls(_train_pieces([pair.source for pair in spread_sample(sources)], config.source_pieces), target)
+    def build(cls, config: TrainConfig, sources: Sequence[Source], earlier: TextTokenizer | None = None) -> Self:
+        """`earlier` is the tokenizer of a student to start from. Its tokens all stay, and it cuts sources as before."""
+        target = TargetTokens.choose(sources, config.target_tokenizer, config.source_pieces, config.prune, earlier)
+        if earlier:
+            return cls._joined(target, merges_of(earlier.backend), set(map(byte_level_name, earlier.ids_by_bytes)))
+        merges = learn_merges([pair.source for pair in spread_sample(sources)], config.source_pieces)
+        return cls._joined(target, merges, pieces_of(merges))
+
+    @classmethod
+    def _joined(cls, target: TargetTokens, merges: Merges, pieces: set[str]) -> Self:
+        """A piece that the teacher has too becomes one token."""
+        named = {token: byte_level_name(spelled) for spelled, token in target.tokenizer.ids_by_bytes.items()}
+        spelled, used = target.tokenizer.token_bytes, set(target.kept)
+        kept = {token: name for token, name in named.items() if token in used or name in pieces}
+        kept |= {token: CONTROL.format(token) for token in used if token >= len(spelled) or not spelled[token]}
+        kept = dict(sorted((kept | {target.eos_id: END}).items()))
+        tokenizer = student_tokenizer([*kept.values(), *sorted(pieces - set(kept.values()))], merges)
+        return cls(TextTokenizer(tokenizer.to_str()), TargetTokens(target.tokenizer, target.eos_id, list(kept)))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls((folder / SOURCE_MODEL).read_bytes(), TargetTokens.load(folder))
+        return cls(TextTokenizer((folder / _TOKENIZER).read_text(encoding="utf-8")), TargetTokens.load(folder))
 
     def save(self, folder: Path) -> None:
-        (folder / SOURCE_MODEL).write_bytes(self.source_model)
-        self._target.save(folder)
+        (folder / _TOKENIZER).write_text(self.tokenizer.definition, encoding="utf-8")
+        self.target.save(folder)
 
-    def save_tokenizers(self, folder: Path) -> None:
-        """A translator only decodes target tokens, so it gets the kept ones alone, and no rules for encoding."""
-        (folder / SOURCE_MODEL).write_bytes(self.source_model)
-        names, spelled = self.tokenizer.names, self.tokenizer.token_bytes
-        written = [names[token] for token in self.kept if token < len(spelled) and spelled[token]]
-        pruned = Tokenizer(models.BPE({name: at for at, name in enumerate(written)}, []))
-        pruned.decoder = self.tokenizer.backend.decoder
-        (folder / TOKENIZER).write_text(pruned.to_str(), encoding="utf-8")
+    def __len__(self) -> int:
+        return len(self.tokenizer.names)
 
-    def source_names(self) -> list[str]:
-        return list(self.source.id_to_piece(list(range(len(self.source)))))
+    def pieces(self) -> Pieces:
+        ids, halves = self.tokenizer.backend.token_to_id, np.full((len(self), 2), -1, np.int32)
+        for first, second in reversed(merges_of(self.tokenizer.backend)):
+            halves[ids(first + second)] = ids(first), ids(second)
+        return Pieces.of(self.tokenizer.token_bytes, halves)
 
-    def source_halves(self) -> Array:
-        """Of the ways to cut a piece in two, the one whose halves were merged earliest."""
-        names, source = self.source_names(), self.source
-        ids = {
-            name: at
-            for at, name in enumerate(names)
-            if not (source.is_byte(at) or source.is_control(at) or source.is_unknown(at))
-        }
-        halves = np.full((len(names), 2), -1, np.int32)
-        for name, at in ids.items():
-            cuts = [(name[:cut], name[cut:]) for cut in range(1, len(name)) if name[:cut] in ids and name[cut:] in ids]
-            if cuts:
-                best = min(cuts, key=lambda parts: max(ids[part] * (len(part) > 1) for part in parts))
-                halves[at] = [ids[part] for part in best]
-        return halves
-
-    def target_names(self) -> list[str]:
-        spelled, names = self.tokenizer.token_bytes, self.tokenizer.names
-        kept = [names[token] if token < len(names) and spelled[token] else f"<control {token}>" for token in self.kept]
-        kept[self.eos_id] = END
-        return kept
-
-    def encode_sources(self, sentences: list[str]) -> list[list[int]]:
-        return list(self.source.encode(sentences, add_eos=True))
-
-    def encode_targets(self, sentences: list[str]) -> list[list[int]]:
-        """Tokenise as the teacher does, then split what was pruned. Dropping merges would change kept text too."""
-        return [
-            [*(own for token in ids for own in self._own_ids.get(token) or self._split(token)), self.eos_id]
-            for ids in self.tokenizer.encode(sentences)
-        ]
+    def encode(self, pairs: Sequence[Pair]) -> Encoded:
+        """Targets are cut as the teacher cuts them, but for pruned tokens and for words copied from the source."""
+        sources = [[*ids, self.eos_id] for ids in self.tokenizer.encode([pair.source for pair in pairs])]
+        targets, copied = [], []
+        for source, ids in zip(sources, self.target.tokenizer.encode([pair.target for pair in pairs]), strict=True):
+            own = [own for token in ids for own in self._own_ids.get(token) or self._split(token)]
+            target, places = spell_as_source(source, [*own, self.eos_id], self.tokenizer.token_bytes)
+            targets.append(target)
+            copied.append(places)
+        return Encoded.of(sources, targets, copied)
 
     def _split(self, token: int) -> list[int]:
-        rest, parts = self.tokenizer.token_bytes[token], []
-        while rest:
-            size = next((size for size in range(len(rest), 0, -1) if rest[:size] in self._by_bytes), 0)
-            parts += [self._by_bytes[rest[:size]]] if size else []
-            rest = rest[max(size, 1) :]
-        return parts
+        return longest_matches(self.target.tokenizer.token_bytes[token], self._by_bytes)
 
 
-def _train_pieces(sentences: list[str], pieces: int) -> bytes:
-    if not sentences:
-        raise UserError("No pairs are left to train on, once the held-out ones are gone.")
-    model = io.BytesIO()
-    characters = len(set().union(*sentences))
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(sentences),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=max(pieces, characters + 512),  # room for every character and byte, in Chinese too
-        hard_vocab_limit=False,
-        byte_fallback=True,
-        max_sentence_length=1 << 15,
-        minloglevel=2,
-    )
-    return model.getvalue()
+def longest_matches(text: bytes, ids_by_bytes: Mapping[bytes, int]) -> list[int]:
+    """Spells a text from the left with the longest tokens that fit. A byte that no token spells is left out."""
+    ids = []
+    while text:
+        size = next((size for size in range(len(text), 0, -1) if text[:size] in ids_by_bytes), 0)
+        ids += [ids_by_bytes[text[:size]]] if size else []
+        text = text[max(size, 1) :]
+    return ids

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from cache_tools.compute.hub import load_description, model_folder
 from cache_tools.corpus.pairs import Pair, batched
 from cache_tools.errors import UserError
-from cache_tools.text.tokens import TextTokenizer
+from cache_tools.text.tokens import TextTokenizer, byte_level_name
 from trainer.data.sources import Source
 from trainer.inference.translate import TOKENIZER
 
@@ -30,8 +30,11 @@ class TargetTokens:
     kept: list[int]
 
     @classmethod
-    def choose(cls, sources: Sequence[Source], tokenizer_name: str | None, pieces: int, prune: bool) -> Self:
-        tokenizer, eos_id, size = _tokenizer_for(sources, tokenizer_name, pieces)
+    def choose(
+        cls, sources: Sequence[Source], name: str | None, pieces: int, prune: bool, earlier: TextTokenizer | None = None
+    ) -> Self:
+        """Takes the caches' tokenizer, or the named one, or an earlier student's tokens, or else learns `pieces`."""
+        tokenizer, eos_id, size = _teachers_tokenizer(sources, name) or _own_tokenizer(sources, pieces, earlier)
         kept = set(range(size))
         if prune:
             kept = {eos_id} | {token for token, spelled in enumerate(tokenizer.token_bytes) if len(spelled) == 1}
@@ -54,7 +57,7 @@ def spread_sample(sources: Sequence[Source]) -> Iterator[Pair]:
     return islice((pair for source in sources for pair in source.pairs()), 0, None, step)
 
 
-def _tokenizer_for(sources: Sequence[Source], name: str | None, pieces: int) -> tuple[TextTokenizer, int, int]:
+def _teachers_tokenizer(sources: Sequence[Source], name: str | None) -> tuple[TextTokenizer, int, int] | None:
     """The tokenizer, its end of sentence, and the size of the unpruned vocabulary."""
     if caches := [source.cache for source in sources if source.cache]:
         first = caches[0]
@@ -69,12 +72,23 @@ def _tokenizer_for(sources: Sequence[Source], name: str | None, pieces: int) -> 
         if loaded.eos_token_id is None:
             raise UserError(f"target_tokenizer {name} has no end-of-sentence token.")
         return TextTokenizer(loaded.backend_tokenizer.to_str()), loaded.eos_token_id, len(loaded)
+    return None
 
-    learned = Tokenizer(models.BPE())
-    learned.pre_tokenizer, learned.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=pieces, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
-    )
-    learned.train_from_iterator((pair.target for pair in spread_sample(sources)), trainer)
-    return TextTokenizer(learned.to_str()), learned.token_to_id(END), learned.get_vocab_size()
+
+def _own_tokenizer(
+    sources: Sequence[Source], pieces: int, earlier: TextTokenizer | None
+) -> tuple[TextTokenizer, int, int]:
+    own = Tokenizer(models.BPE())
+    own.pre_tokenizer, own.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    if earlier:
+        # An export has no rules for cutting targets. The longest tokens that fit come closest to them.
+        ids = {name: at for at, name in enumerate([END, *map(byte_level_name, earlier.ids_by_bytes)])}
+        own.model = models.WordPiece(ids, unk_token=END, continuing_subword_prefix="", max_input_chars_per_word=1 << 20)
+        own.add_special_tokens([END])
+    else:
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        trainer = trainers.BpeTrainer(
+            vocab_size=pieces, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
+        )
+        own.train_from_iterator((pair.target for pair in spread_sample(sources)), trainer)
+    return TextTokenizer(own.to_str()), own.token_to_id(END), own.get_vocab_size()

@@ -14,8 +14,10 @@ _HASH = np.dtype("<u8")
 _AT_ONCE = 1 << 16
 
 
-def record_sentences(path: Path, pairs: Iterable[Pair]) -> None:
+def record_sentences(path: Path, pairs: Iterable[Pair], earlier: Path | None = None) -> None:
+    """`earlier` is the record of the model that the run starts from."""
     with durable.replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(earlier.read_bytes() if earlier else b"")
         file.writelines(_hashes(batch).tobytes() for batch in batched(pairs, _AT_ONCE))
 
 

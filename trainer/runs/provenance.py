@@ -18,6 +18,7 @@ class Provenance:
     teachers: list[dict[str, str]] = field(default_factory=list)
     length_ratios: dict[str, float] = field(default_factory=dict)  # target tokens for each source token, by direction
     has_synthetic_pairs: bool = False
+    continues_a_student: bool = False
 
     @classmethod
     def of_checkpoint(cls, model: str | Path) -> Self:

@@ -31,18 +31,15 @@ def encode_blocks(
 
     skipped, at_once = Skipped(), teacher.cache.ledger.root.at_once if teacher else 1
     for block, teacher_ids in prefetch(with_teacher_ids, source.training_blocks(), at_once):
-        sources, targets = family.encode(block.pairs, source.direction)
-        kept = []
-        for at, pair in enumerate(block.pairs):
-            if max(len(sources[at]), len(targets[at])) <= max_tokens:
-                kept.append(at)
-            else:
-                skipped.add(f"over max_tokens, {max_tokens}", pair.line)
-        if not kept:
+        pairs, rows = family.encode(block.pairs, source.direction), None
+        fits = np.maximum(pairs.source_lengths, pairs.target_lengths) <= max_tokens
+        for at in np.flatnonzero(~fits):
+            skipped.add(f"over max_tokens, {max_tokens}", block.pairs[at].line)
+        if not len(kept := np.flatnonzero(fits)):
             continue
-        pairs, rows = Encoded.of([sources[at] for at in kept], [targets[at] for at in kept]), None
+        pairs = pairs.select(kept)
         if teacher:
-            rows, kinds = _align(teacher, block, teacher_ids, targets, kept)
+            rows, kinds = _align(teacher, block, teacher_ids, pairs.targets(), kept.tolist())
             pairs = replace(pairs, alignment_kinds=kinds)
         yield EncodedBlock(block.number, pairs, rows)
     skipped.warn(source.name)
@@ -53,9 +50,9 @@ def _align(
 ) -> tuple[Array, Array]:
     """Returns the teacher's row and the kind of alignment for each target token of the kept pairs."""
     rows, kinds = [], []
-    for at in kept:
+    for at, target in zip(kept, targets, strict=True):
         own_rows = block.teacher_rows[at]
-        positions, own_kinds = teacher.align(block.pairs[at].target, teacher_ids[own_rows].tolist(), targets[at])
+        positions, own_kinds = teacher.align(block.pairs[at].target, teacher_ids[own_rows].tolist(), target)
         rows.append(own_rows[positions])
         kinds += own_kinds
     return np.concatenate(rows).astype(np.int32), np.array(kinds, np.int8)

@@ -12,7 +12,7 @@ from cache_tools.errors import UserError
 from cache_tools.reporting import log
 from trainer import ranks
 from trainer.config.schema import Training
-from trainer.data.augmentation import split_pieces
+from trainer.data.augmentation import augment
 from trainer.data.batch import micro_batches
 from trainer.models.transformer import Transformer
 from trainer.runs.run_folder import CannotContinueError
@@ -126,7 +126,7 @@ class Loop:
         def prepare(update: int) -> list[MicroBatch]:
             prepared, seed = [], (training.seed, update, ranks.rank())
             for task, pairs in self._mixture.update(update):
-                varied = split_pieces(pairs, task.source_halves, training.split_pieces, task.max_tokens, seed)
+                varied = augment(pairs, task.pieces, training, task.max_tokens, seed)
                 batches = micro_batches(
                     varied, task.start_id, training.micro_batch_tokens, updater.device, updater.replays
                 )

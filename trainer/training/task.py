@@ -1,7 +1,7 @@
 """One source of training pairs, encoded once and then kept on disk by block."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ class Task:
         self.source, self.direction, self.teacher = source, source.direction, teacher
         self.start_id = family.start_id(source.direction)
         self._at_once = teacher.cache.ledger.root.at_once if teacher else 1
-        self.source_halves, self.max_tokens = family.source_halves(), max_tokens
+        self.pieces, self.max_tokens = family.pieces(), max_tokens
         self._spool = Spool(scratch)
         self._cache_blocks: list[int] = []
         counts = list(map(self._store, encode_blocks(source, family, teacher, max_tokens)))
@@ -46,7 +46,7 @@ class Task:
     def _store(self, block: EncodedBlock) -> tuple[int, int, int, int]:
         """Returns the block's numbers of pairs, target tokens, source tokens and distilled tokens."""
         pairs = block.pairs
-        arrays = vars(pairs) | {"rows": block.teacher_rows}
+        arrays = asdict(pairs) | {"rows": block.teacher_rows}
         self._spool.append(safetensors.numpy.save({name: one for name, one in arrays.items() if one is not None}))
         self._cache_blocks.append(block.number)
         distilled = 0 if pairs.alignment_kinds is None else int((pairs.alignment_kinds != NO_TEACHER).sum())

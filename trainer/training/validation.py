@@ -14,7 +14,6 @@ from cache_tools.errors import UserError
 from cache_tools.storage import durable
 from trainer import ranks
 from trainer.data.batch import micro_batches
-from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction
 from trainer.evaluation.scoring import bleu_metric
 from trainer.inference.loading import load_translator
@@ -41,7 +40,7 @@ class HeldOutLoss:
     def __init__(
         self, family: Trainable, pairs: Sequence[Pair], direction: Direction, max_tokens: int, batch_tokens: int
     ) -> None:
-        encoded = Encoded.of(*family.encode(pairs, direction))
+        encoded = family.encode(pairs, direction)
         fitting = np.flatnonzero(np.maximum(encoded.source_lengths, encoded.target_lengths) <= max_tokens)
         if not len(fitting):
             raise UserError(f"Every validation pair of {direction} is over max_tokens.")
