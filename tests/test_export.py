@@ -17,7 +17,6 @@ from cache_tools.corpus.pairs import Pair
 from tests.support import SAMPLE_PAIRS, run, tree
 from tests.test_training import CPU, rebuilt
 from trainer.data.batch import micro_batches
-from trainer.models.student import write_student_translator
 from trainer.models.student_checkpoint import StudentCheckpoint
 
 SENTENCES = [source for source, _ in SAMPLE_PAIRS[-8:]]
@@ -74,7 +73,7 @@ def test_int8_is_what_ctranslate2s_own_converter_writes(learned, export, tmp_pat
 
     optimize = TransformerSpec.optimize
     monkeypatch.setattr(TransformerSpec, "optimize", lambda spec: optimize(spec, "int8"))
-    write_student_translator(StudentCheckpoint.load(learned / "model"), tmp_path)
+    StudentCheckpoint.load(learned / "model").write_translator(tmp_path)
     assert (tmp_path / "model.bin").read_bytes() == (export / "ctranslate2" / "model.bin").read_bytes()
 
 

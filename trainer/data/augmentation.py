@@ -67,14 +67,10 @@ def drop_full_stops(pairs: Encoded, is_full_stop: Array, rate: float, chance: np
     is_chosen &= (chance.random(len(pairs)) < rate) & (np.minimum(pairs.source_lengths, pairs.target_lengths) > 2)
     pairs = _without_teacher(pairs, rows[is_chosen] + 1)
     kept = np.delete(np.arange(len(pairs.target_ids)), rows[is_chosen])
-    return Encoded(
-        pairs.source_lengths - is_chosen,
-        pairs.target_lengths - is_chosen,
-        np.delete(pairs.source_ids, source_rows[is_chosen]),
-        pairs.target_ids[kept],
-        *(None if column is None else column[kept] for column in (pairs.copied, pairs.alignment_kinds)),
-        teacher=None if pairs.teacher is None else tail.take(pairs.teacher, kept),
-    )
+    copied, kinds = (None if column is None else column[kept] for column in (pairs.copied, pairs.alignment_kinds))
+    lengths = pairs.source_lengths - is_chosen, pairs.target_lengths - is_chosen
+    ids = np.delete(pairs.source_ids, source_rows[is_chosen]), pairs.target_ids[kept]
+    return Encoded(*lengths, *ids, copied, kinds, None if pairs.teacher is None else tail.take(pairs.teacher, kept))
 
 
 def split_pieces(pairs: Encoded, halves: Array, rate: float, max_tokens: int, chance: np.random.Generator) -> Encoded:

@@ -8,14 +8,29 @@ from pathlib import Path
 from cache_tools.errors import UserError
 from cache_tools.storage import durable
 from trainer.inference.int8 import round_to_int8
-from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, SETTINGS, SOURCE_MODEL, TOKENIZER, translator_folder
+from trainer.inference.translate import (
+    CTRANSLATE2_SUBFOLDER,
+    SETTINGS,
+    SOURCE_MODEL,
+    TARGET_WORDS,
+    TOKENIZER,
+    translator_folder,
+)
 from trainer.runs.run_folder import PIPELINE_RECORD, RunFolder, finished_model
 
 _LIBRARIES = ("ctranslate2", "regex", "sentencepiece", "sentencex", "tokenizers")
 _FOR_TRANSFORMERS = ("config.json", "generation_config.json", "model.safetensors", "tokenizer_config.json", TOKENIZER)
 _FOR_CTRANSLATE2 = ("model.bin", *(f"{side}_vocabulary.json" for side in ("shared", "source", "target")))
 # Every file that an export of any kind, from any release, can hold.
-_EXPORTED = {*_FOR_TRANSFORMERS, *_FOR_CTRANSLATE2, SETTINGS, SOURCE_MODEL, "README.md", "provenance.json"}
+_EXPORTED = {
+    *_FOR_TRANSFORMERS,
+    *_FOR_CTRANSLATE2,
+    SETTINGS,
+    SOURCE_MODEL,
+    TARGET_WORDS,
+    "README.md",
+    "provenance.json",
+}
 TRANSFORMERS_HEADING = "## In transformers"  # of the model card's last section
 _ROUNDED = "\nThe weights are rounded to 8 bits. The scores above are from before that.\n"
 

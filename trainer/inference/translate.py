@@ -11,9 +11,10 @@ import math
 import os
 import sys
 import unicodedata
+import zlib
 from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -28,7 +29,8 @@ import sentencex
 import tokenizers
 
 SETTINGS, SOURCE_MODEL, TOKENIZER = "translator.json", "source.model", "tokenizer.json"
-CTRANSLATE2_SUBFOLDER = "ctranslate2"  # where an mBART model keeps those files
+TARGET_WORDS = "target_words.json"  # the `word_hashes` of a student's training targets
+CTRANSLATE2_SUBFOLDER = "ctranslate2"  # where a model keeps those files. Those of 0.1.0's students have no subfolder
 _BATCH_SENTENCES = {"cpu": 32, "cuda": 64}
 
 # A letter of a script that has spaces between its words.
@@ -68,6 +70,9 @@ _SPAN = (
     rf"|(?P<number>{_NUMBER})"
 )
 _WORD = regex.compile(rf"(\s*)(?:(?P<protected>{PROTECTED.pattern})|(?P<number>{_NUMBER})|{_LETTER}+|\X)")
+_LETTERS = regex.compile(rf"{_LETTER}+")
+_CAPITALISED = regex.compile(rf"(?<!{_LETTER})\p{{Lu}}{_LETTER}+")
+_LEAST_LIKENESS = 0.3  # of a garbled name to the name
 _ONLY_MARKUP = regex.compile(_MARKUP)
 _DOUBLE_SPACE = regex.compile(r"(?<=\s) +(?![^<>]*>)")  # outside a tag
 _CLAUSE_END = regex.compile(r"[.!?;:,。！？，।]$")
@@ -83,6 +88,25 @@ def number_value(number: str) -> str:
 
 def numbers_in(text: str) -> list[str]:
     return [number_value(word["number"]) for word in _WORD.finditer(text) if word["number"]]
+
+
+def word_hashes(text: str) -> set[int]:
+    """An export holds these and not the words, which may be private."""
+    return {zlib.crc32(word.encode()) for word in _LETTERS.findall(text.lower())}
+
+
+def mend_names(source: str, translation: str, target_words: Container[int]) -> str:
+    """A small network garbles new names. A name that it never saw gives way to the source's word most like it."""
+    names, written = _CAPITALISED.findall(source), _CAPITALISED.findall(translation)
+    missing = [name for name in names if name not in written]
+
+    def mended(word: Any) -> str:
+        if not missing or word[0] in names or all(own in target_words for own in word_hashes(word[0])):
+            return str(word[0])
+        likeness, name = max((SequenceMatcher(None, word[0], name).ratio(), name) for name in missing)
+        return str(name if likeness >= _LEAST_LIKENESS else word[0])
+
+    return str(_CAPITALISED.sub(mended, translation))
 
 
 def split_sentences(text: str, language: str) -> list[str]:
@@ -391,6 +415,8 @@ class Translator:
         self.settings = settings or TranslatorSettings(**json.loads((folder / SETTINGS).read_bytes()))
         self.network = Network(folder, self.settings, **engine_options)
         self._spans_in = SpanFinder(glossary or {}, self.network.count_tokens)
+        words = folder / TARGET_WORDS
+        self._target_words = set(json.loads(words.read_bytes())) if words.exists() else None
 
     def translate(self, texts: Sequence[str], beam: int | None = None) -> list[str]:
         """Returns one translation for each text, which may have several sentences and lines."""
@@ -429,7 +455,13 @@ class Translator:
                 continue
             own = {number: translated[phrase] for number, phrase in sentence.tagged_phrases().items()}
             ranked = sorted(next(searches), key=lambda hypothesis: sentence.faults(hypothesis.text))
-            yield [Hypothesis(sentence.restore(text, own), score) for text, score in ranked[:count]]
+            yield [
+                Hypothesis(sentence.restore(self._with_names(sentence, text), own), score)
+                for text, score in ranked[:count]
+            ]
+
+    def _with_names(self, sentence: Sentence, translation: str) -> str:
+        return mend_names(sentence.text, translation, self._target_words) if self._target_words else translation
 
     def _usual_case(self, text: str, starts_sentence: bool) -> str:
         """Gives each word the capitals that it mostly had in training, which is the form that has the fewest tokens."""
@@ -444,7 +476,7 @@ class Translator:
                 forms += [form.replace("ss", "ß") for form in forms]
             return str(min(forms, key=self.network.count_tokens))
 
-        return str(regex.sub(rf"{_LETTER}+", usual, text))
+        return str(_LETTERS.sub(usual, text))
 
 
 def translator_folder(model: Path) -> Path:

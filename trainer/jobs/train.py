@@ -40,9 +40,11 @@ def train(config: TrainConfig) -> dict[str, Any]:
         if result := earlier_result(run, config):
             return result
         sources, held_out = HeldOutRules(start.format_version, config.exclude_overlap).split(sources, given)
-        overlap = report_overlap(held_out, sources, run.trained_sentences, earlier and earlier.trained_sentences)
+        overlap = report_overlap(
+            held_out, sources, run.trained_sentences, earlier.trained_sentences if earlier else None
+        )
 
-        session = Session(config, _family(config, sources, run, earlier and earlier.checkpoint), provenance)
+        session = Session(config, _family(config, sources, run, earlier.checkpoint if earlier else None), provenance)
         training = session.train(sources, {direction: held_out["valid"]}, config, run.path)
         scores = session.publish(run.path, direction, held_out, overlap)
         return finish(run, config, {"training": training, "overlap": overlap, "scores": scores})
@@ -65,9 +67,8 @@ def _family(
         return Mbart(config, sources, sources[0].direction)
     if (run.vocabulary / SOURCE_MODEL).exists():
         return ReleasedStudent(config.model, run.vocabulary)
-    tokens = earlier.tokenizer if earlier else None
     ranks.by_leader(
-        lambda: run.keep_vocabulary(lambda folder: StudentVocabulary.build(config, sources, tokens).save(folder))
+        lambda: run.keep_vocabulary(lambda folder: StudentVocabulary.build(config, sources, earlier).save(folder))
     )
     from_teacher = config.embeddings == "teacher" and config.distill.weight > 0
     cache = next((source.cache for source in sources if source.cache and from_teacher), None)

@@ -13,10 +13,8 @@ from trainer.data.augmentation import Pieces
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Direction
 from trainer.distill.same_tokens import SameTokens
-from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, TOKENIZER
-from trainer.models.conversion import write_ctranslate2
+from trainer.inference.translate import CTRANSLATE2_SUBFOLDER
 from trainer.models.family import Framing
-from trainer.models.source_tokens import END
 from trainer.models.student_checkpoint import StudentCheckpoint
 from trainer.models.student_vocabulary import StudentVocabulary, longest_matches
 from trainer.models.transformer import Shape, Transformer
@@ -80,16 +78,11 @@ class Student:
         return SameTokens(cache, target.kept, target.eos_id, self._vocabulary.tokenizer.token_bytes[len(target.kept) :])
 
     def write_translator(self, model: Transformer, folder: Path, direction: Direction) -> None:
-        write_student_translator(StudentCheckpoint(model, self._vocabulary.tokenizer), folder)
+        self._checkpoint(model).write_translator(folder)
 
     def write_model(self, model: Transformer, folder: Path, direction: Direction, beam: int) -> Path:
-        StudentCheckpoint(model, self._vocabulary.tokenizer).save(folder, beam)
-        (folder / CTRANSLATE2_SUBFOLDER).mkdir()
-        self.write_translator(model, folder / CTRANSLATE2_SUBFOLDER, direction)
+        self._checkpoint(model).save(folder, beam)
         return folder / CTRANSLATE2_SUBFOLDER
 
-
-def write_student_translator(student: StudentCheckpoint, folder: Path) -> None:
-    names = student.tokenizer.names
-    write_ctranslate2(student.model, folder, names, names, add_source_eos=True, eos_token=END, decoder_start_token=END)
-    (folder / TOKENIZER).write_text(student.tokenizer.definition, encoding="utf-8")
+    def _checkpoint(self, model: Transformer) -> StudentCheckpoint:
+        return StudentCheckpoint(model, self._vocabulary.tokenizer, self._vocabulary.target_words)

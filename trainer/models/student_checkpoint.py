@@ -1,5 +1,9 @@
-"""A student as a Hugging Face folder. transformers' Blenderbot class has the same layers, under the same names."""
+"""A trained student's files: a Hugging Face folder, with a CTranslate2 model inside it.
 
+transformers' Blenderbot class has a student's layers, under the same names.
+"""
+
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,7 +14,8 @@ from safetensors import SafetensorError
 from cache_tools.errors import UserError
 from cache_tools.storage import durable
 from cache_tools.text.tokens import TextTokenizer
-from trainer.inference.translate import TOKENIZER
+from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, TARGET_WORDS, TOKENIZER
+from trainer.models.conversion import write_ctranslate2
 from trainer.models.source_tokens import END
 from trainer.models.transformer import Shape, Transformer
 from trainer.runs.run_folder import read_json
@@ -23,6 +28,7 @@ _SIZES = ("d_model", "encoder_attention_heads", "encoder_ffn_dim", "encoder_laye
 class StudentCheckpoint:
     model: Transformer
     tokenizer: TextTokenizer
+    target_words: list[int]
 
     @property
     def eos_id(self) -> int:
@@ -42,10 +48,17 @@ class StudentCheckpoint:
         except SafetensorError as error:
             raise UserError(f"{folder / _WEIGHTS} is damaged: {error}") from None
         model.load_state_dict({name: weights[_exported_name(name)] for name in model.state_dict()})
-        return cls(model, TextTokenizer((folder / TOKENIZER).read_text(encoding="utf-8")))
+        tokenizer = TextTokenizer((folder / TOKENIZER).read_text(encoding="utf-8"))
+        return cls(model, tokenizer, json.loads((folder / CTRANSLATE2_SUBFOLDER / TARGET_WORDS).read_bytes()))
+
+    def write_translator(self, folder: Path) -> None:
+        names = self.tokenizer.names
+        write_ctranslate2(self.model, folder, names, names, add_source_eos=True, eos_token=END, decoder_start_token=END)
+        (folder / TOKENIZER).write_text(self.tokenizer.definition, encoding="utf-8")
+        (folder / TARGET_WORDS).write_text(json.dumps(self.target_words))
 
     def save(self, folder: Path, beam: int) -> None:
-        """The files are written by hand, because importing transformers takes longer than a small run's validation."""
+        """Writes the configs itself, because transformers takes seconds to import."""
         model, shape = self.model, self.model.shape
         weights = {_exported_name(name): tensor for name, tensor in model.state_dict().items()}
         weights |= {
@@ -77,6 +90,8 @@ class StudentCheckpoint:
         durable.write_json(folder / "generation_config.json", ids | {"num_beams": beam, "max_length": shape.positions})
         durable.write_json(folder / "tokenizer_config.json", tokenizer_config)
         (folder / TOKENIZER).write_text(self.tokenizer.definition, encoding="utf-8")
+        (folder / CTRANSLATE2_SUBFOLDER).mkdir()
+        self.write_translator(folder / CTRANSLATE2_SUBFOLDER)
 
 
 def _exported_name(name: str) -> str:

@@ -1,19 +1,23 @@
 """A student's one vocabulary, for both sides: the teacher's tokens, pruned, and then the pieces of the source."""
 
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from cache_tools.corpus.pairs import Pair
+from cache_tools.corpus.pairs import Pair, batched
 from cache_tools.text.tokens import TextTokenizer, byte_level_name
 from trainer.config.schema import TrainConfig
 from trainer.data.augmentation import Pieces
 from trainer.data.copied_words import spell_as_source
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Source
-from trainer.models.source_tokens import CONTROL, END, Merges, learn_merges, merges_of, pieces_of, student_tokenizer
+from trainer.inference.translate import TARGET_WORDS, word_hashes
+from trainer.models.source_tokens import CONTROL, END, learn_merges, merges_of, pieces_of, student_tokenizer
+from trainer.models.student_checkpoint import StudentCheckpoint
 from trainer.models.target_tokens import TargetTokens, spread_sample
 
 _TOKENIZER = "student_tokenizer.json"
@@ -22,37 +26,36 @@ _TOKENIZER = "student_tokenizer.json"
 class StudentVocabulary:
     """`target.kept` lists the teacher's id of each of the student's first tokens."""
 
-    def __init__(self, tokenizer: TextTokenizer, target: TargetTokens) -> None:
-        self.tokenizer, self.target = tokenizer, target
+    def __init__(self, tokenizer: TextTokenizer, target: TargetTokens, target_words: list[int]) -> None:
+        self.tokenizer, self.target, self.target_words = tokenizer, target, target_words
         self.eos_id, self._by_bytes = tokenizer.names.index(END), tokenizer.ids_by_bytes
         self._own_ids = {token: [own] for own, token in enumerate(target.kept)}
 
     @classmethod
-    def build(cls, config: TrainConfig, sources: Sequence[Source], earlier: TextTokenizer | None = None) -> Self:
-        """`earlier` is the tokenizer of a student to start from. Its tokens all stay, and it cuts sources as before."""
-        target = TargetTokens.choose(sources, config.target_tokenizer, config.source_pieces, config.prune, earlier)
-        if earlier:
-            return cls._joined(target, merges_of(earlier.backend), set(map(byte_level_name, earlier.ids_by_bytes)))
-        merges = learn_merges([pair.source for pair in spread_sample(sources)], config.source_pieces)
-        return cls._joined(target, merges, pieces_of(merges))
-
-    @classmethod
-    def _joined(cls, target: TargetTokens, merges: Merges, pieces: set[str]) -> Self:
-        """A piece that the teacher has too becomes one token."""
-        named = {token: byte_level_name(spelled) for spelled, token in target.tokenizer.ids_by_bytes.items()}
-        spelled, used = target.tokenizer.token_bytes, set(target.kept)
-        kept = {token: name for token, name in named.items() if token in used or name in pieces}
-        kept |= {token: CONTROL.format(token) for token in used if token >= len(spelled) or not spelled[token]}
-        kept = dict(sorted((kept | {target.eos_id: END}).items()))
+    def build(cls, config: TrainConfig, sources: Sequence[Source], earlier: StudentCheckpoint | None = None) -> Self:
+        """`earlier` is a student to start from. Its tokens all stay, and sources are cut as they were."""
+        known = earlier.tokenizer if earlier else None
+        target = TargetTokens.choose(sources, config.target_tokenizer, config.source_pieces, config.prune, known)
+        if known:
+            merges, pieces = merges_of(known.backend), set(map(byte_level_name, known.ids_by_bytes))
+        else:
+            merges = learn_merges([pair.source for pair in spread_sample(sources)], config.source_pieces)
+            pieces = pieces_of(merges)
+        kept = _named_target_tokens(target, pieces)
         tokenizer = student_tokenizer([*kept.values(), *sorted(pieces - set(kept.values()))], merges)
-        return cls(TextTokenizer(tokenizer.to_str()), TargetTokens(target.tokenizer, target.eos_id, list(kept)))
+        words = set(earlier.target_words if earlier else ())
+        for pairs in batched(spread_sample(sources), 4096):
+            words |= word_hashes(" ".join(pair.target for pair in pairs))
+        return cls(TextTokenizer(tokenizer.to_str()), replace(target, kept=list(kept)), sorted(words))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(TextTokenizer((folder / _TOKENIZER).read_text(encoding="utf-8")), TargetTokens.load(folder))
+        tokenizer = TextTokenizer((folder / _TOKENIZER).read_text(encoding="utf-8"))
+        return cls(tokenizer, TargetTokens.load(folder), json.loads((folder / TARGET_WORDS).read_bytes()))
 
     def save(self, folder: Path) -> None:
         (folder / _TOKENIZER).write_text(self.tokenizer.definition, encoding="utf-8")
+        (folder / TARGET_WORDS).write_text(json.dumps(self.target_words))
         self.target.save(folder)
 
     def __len__(self) -> int:
@@ -77,6 +80,15 @@ class StudentVocabulary:
 
     def _split(self, token: int) -> list[int]:
         return longest_matches(self.target.tokenizer.token_bytes[token], self._by_bytes)
+
+
+def _named_target_tokens(target: TargetTokens, pieces: set[str]) -> dict[int, str]:
+    """Returns the teacher's tokens that the student has, in order. A piece that the teacher has too is among them."""
+    named = {token: byte_level_name(spelled) for spelled, token in target.tokenizer.ids_by_bytes.items()}
+    spelled, used = target.tokenizer.token_bytes, set(target.kept)
+    kept = {token: name for token, name in named.items() if token in used or name in pieces}
+    kept |= {token: CONTROL.format(token) for token in used if token >= len(spelled) or not spelled[token]}
+    return dict(sorted((kept | {target.eos_id: END}).items()))
 
 
 def longest_matches(text: bytes, ids_by_bytes: Mapping[bytes, int]) -> list[int]:
