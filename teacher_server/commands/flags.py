@@ -43,8 +43,11 @@ def _engine_options(
     device: DeviceOption = EngineOptions.device,
     dtype: DtypeOption = EngineOptions.dtype,
     tensor_parallel: TensorParallelOption = EngineOptions.tensor_parallel,
+    gpu_memory_share: Annotated[
+        float | None, typer.Option(help="Of each GPU, for vLLM. [default: what the output layer leaves free]")
+    ] = None,
 ) -> EngineOptions:
-    return EngineOptions(engine, device, dtype, tensor_parallel)
+    return EngineOptions(engine, device, dtype, tensor_parallel, gpu_memory_share)
 
 
 EngineFlags = Annotated[EngineOptions, FlagGroup(_engine_options)]

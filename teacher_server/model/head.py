@@ -11,6 +11,7 @@ from cache_tools.compute.products import FrozenLinear, padded_rows
 from cache_tools.errors import UserError
 
 _GPU_ROWS = 1024
+_LOGIT_COPIES = 5  # in float32, that are alive at once while rows are compressed
 _CPU_PRODUCT_ROWS = 256
 _CPU_ROWS_A_THREAD = 32  # few enough that their logits stay in the processor's cache
 _RUNNERS_UP = 16  # which rounding may have put behind a token that they beat
@@ -36,6 +37,11 @@ class LogitTransform(NamedTuple):
         if self.cap:
             return products.mul_(self.scale / self.cap).tanh_() * self.cap  # not in place, so that it has a gradient
         return products if self.scale == 1 else products.mul_(self.scale)
+
+
+def head_gpu_bytes(vocabulary_size: int, width: int, dtype: torch.dtype) -> int:
+    """Returns the most memory that the head takes on a GPU: its weights, and the work on some rows' logits."""
+    return vocabulary_size * (width * dtype.itemsize + _LOGIT_COPIES * _GPU_ROWS * torch.float32.itemsize)
 
 
 class Head:

@@ -124,7 +124,7 @@ def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
 
 
 def _load_engine(checkpoint: Checkpoint, options: EngineOptions) -> Engine:
-    if options.engine == "vllm" or (options.engine == "auto" and options.tensor_parallel > 1):
+    if options.uses_vllm:
         if importlib.util.find_spec("vllm") is None:
             raise UserError("vLLM is not installed. Install Stillhouse with its vllm extra, or use --engine torch.")
         from teacher_server.model.engines.vllm_engine import VllmEngine

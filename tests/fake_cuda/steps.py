@@ -15,6 +15,7 @@ from teacher_server.caching.basis import fit_tail
 from teacher_server.caching.compression import TailCoder, compress
 from teacher_server.model.engines.interface import Example, Request, Sampling
 from teacher_server.model.engines.torch_engine import TorchEngine
+from teacher_server.model.head import Head
 from teacher_server.model.options import EngineOptions
 from tests.fake_cuda.watching import GPU, fake_gpu
 from trainer.config.defaults import mbart_defaults
@@ -67,6 +68,19 @@ def caching():
     return step
 
 
+def head_beside_vllm():
+    with GPU:
+        head = Head(torch.empty(shapes.LLAMA_TOKENS, 3072, dtype=torch.bfloat16), None)
+
+    @torch.no_grad()
+    @patch.object(Positions, "map", lambda positions, _: positions)
+    def step():
+        coder = TailCoder(head, fit_tail(head, torch.zeros(16384, 3072), 32, 2.0, 128), 2.0)
+        compress(head, coder, torch.zeros(4096, 3072, device=GPU), torch.zeros(4096, dtype=torch.int64), 32, 2.0)
+
+    return step
+
+
 def generating():
     engine, (prefix, examples) = TorchEngine(shapes.random_llama(GPU, torch.bfloat16)), shapes.random_examples(128)
     requests = [Request(example.prompt, 1 + at % 2) for at, example in enumerate(examples)]
@@ -102,4 +116,4 @@ def watched(prepare, capability):
 
 def watch_all():
     found = {prepare.__name__: watched(prepare, AMPERE) for prepare in (student, mbart, caching, generating, adapting)}
-    return found | {"student on a T4": watched(student, T4)}
+    return found | {"student on a T4": watched(student, T4), "head": watched(head_beside_vllm, AMPERE)}

@@ -25,7 +25,7 @@ from cache_tools.reporting import log
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.interface import Example, Request, Sampling
 from teacher_server.model.engines.precision import teacher_dtype
-from teacher_server.model.head import Head, LogitTransform
+from teacher_server.model.head import Head, LogitTransform, head_gpu_bytes
 from teacher_server.model.options import EngineOptions
 from teacher_server.model.weights import load_model
 
@@ -34,7 +34,7 @@ _FAMILIES = (
     *("cohere", "cohere2", "gemma2", "gemma3", "gemma3_text", "granite", "llama", "mistral", "phi3", "qwen2", "qwen3"),
     "smollm3",
 )
-_HEAD_BYTES = 6 << 30  # of the first GPU, left free for the head's weights and logits
+_MOST_GPU_SHARE = 0.9  # vLLM's own default
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",  # otherwise it looks for a public address to listen on
@@ -127,6 +127,13 @@ class VllmEngine:
         outputs = self._with_runner("pooling").encode(inputs, parameters, pooling_task="token_embed", use_tqdm=False)
         return [output.outputs.data for output in outputs]
 
+    def _share_beside_the_head(self) -> float:
+        """The head runs in this process, on vLLM's first GPU. vLLM gets the memory that it leaves free."""
+        free, total = torch.cuda.mem_get_info(self._device)
+        head = head_gpu_bytes(self._checkpoint.vocabulary_size, self._checkpoint.width, self._dtype)
+        still_needed = max(0, head - torch.cuda.memory_reserved(self._device))
+        return min(_MOST_GPU_SHARE, max(free - still_needed, free / 2) / total)
+
     def _with_runner(self, runner: Literal["pooling", "generate"]) -> Any:
         from vllm import LLM
         from vllm.config import PoolerConfig
@@ -135,8 +142,7 @@ class VllmEngine:
             self.close()
             settings: dict[str, Any] = {"enforce_eager": self._device.type == "cpu"}
             if self._device.type == "cuda":
-                free, total = torch.cuda.mem_get_info(self._device)
-                settings["gpu_memory_utilization"] = min(0.9, max(free - _HEAD_BYTES, free / 2) / total)
+                settings["gpu_memory_utilization"] = self._options.gpu_memory_share or self._share_beside_the_head()
             if self._checkpoint.config.get_text_config() is not self._checkpoint.config:
                 settings["language_model_only"] = True
             if runner == "pooling":
