@@ -144,7 +144,7 @@ def test_only_a_name_that_no_target_had_is_mended(source, written, mended):
 
 def test_a_student_copies_names_that_it_has_never_seen(tmp_path):
     corpus = write_tsv(tmp_path / "pairs.tsv", named_pairs(400, 1)[1])
-    train(tmp_path / "run", f"corpus={corpus}", *LANGUAGES, "max_updates=700", "scramble_names=0.5")
+    train(tmp_path / "run", f"corpus={corpus}", *LANGUAGES, "max_updates=700")
     names, unseen = named_pairs(100, 2)
     translations = run("nmt", "translate", tmp_path / "run", stdin="\n".join(one for one, _ in unseen).encode())
     assert sum(line.split()[0] == name for name, line in zip(names, translations.splitlines(), strict=True)) > 70

@@ -24,6 +24,8 @@ from trainer.training.task import Task
 EXACT = (
     "dropout=0",
     "split_pieces=0",
+    "scramble_names=0",
+    "drop_full_stops=0",
     "precision=float32",
     "learning_rate=1e-3",
     "warmup=5",

@@ -6,6 +6,8 @@ embeddings: random
 dropout: 0.3
 label_smoothing: 0
 split_pieces: 0
+scramble_names: 0
+drop_full_stops: 0
 moving_average: 0
 batch_sentences: 32
 learning_rate: 5e-4

@@ -29,6 +29,9 @@ _BUDGETS = ("epochs", "max_updates")
 _STAGE1_UPDATES = 20_000
 # Tuned on 4,000 pairs, with and without a teacher. The weight decay matters most.
 _AGAINST_OVERFITTING = {"weight_decay": 1.0, "split_pieces": 0.05, "moving_average": 300, "label_smoothing": 0.3}
+_FOR_UNUSUAL_TEXT = {"scramble_names": 0.3, "drop_full_stops": 0.1}
+# Training on at the rates of a new student would undo what the earlier one knew.
+_FOR_INIT = {"learning_rate": 1e-3, "warmup": 100, "weight_decay": 0.1}
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,8 @@ def size_for(pairs: int, small_from: int = 20_000, base_from: int = 150_000) -> 
 def _of_model(config: StoredRun, model: str, pairs: int, layout: str) -> Defaults:
     if isinstance(config, LanguageModelConfig):
         return language_model_defaults(model, pairs)
+    if isinstance(config, TrainConfig) and config.init:
+        return student_defaults(model, pairs) | _FOR_INIT
     return student_defaults(model, pairs) if model in STUDENT_SIZES else mbart_defaults(layout)
 
 
@@ -137,6 +142,7 @@ def student_defaults(size: str, pairs: int) -> Defaults:
         "base": {"learning_rate": 7e-4, "warmup": 4000, "dropout": 0.3, "epochs": 50},
     }
     return by_size[size] | {
+        **_FOR_UNUSUAL_TEXT,
         "source_pieces": 16_000 if size == "base" else _clamp(pairs // 2, 1000, 8000),
         "batch_tokens": _clamp(int(12 * pairs**0.5), 256, 8192),
     }

@@ -16,7 +16,7 @@ from trainer.config.keys import BUDGET_KEYS, MACHINE_KEYS, budget_in, flatten, i
 RUN_FORMAT_VERSION = 2
 PIPELINE_RECORD = "stillhouse.json"  # marks the out of `stillhouse run`
 # For a key that is newer than a run, the value that does what the run did. Otherwise the key's default must.
-_BEFORE_THE_KEY_EXISTED = {"exclude_overlap": False}
+_BEFORE_THE_KEY_EXISTED = {"exclude_overlap": False, "scramble_names": 0.0, "drop_full_stops": 0.0}
 
 
 def read_json(path: Path) -> dict[str, Any]:
