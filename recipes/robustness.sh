@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Two students with no teacher, and how each copes with capitals, paragraphs and placeholders. Run it from a clone.
+# Two students with no teacher, how each copes with unusual text, and what `init` gains. Run it from a clone.
 #
 #     recipes/robustness.sh MULTI30K STRINGS [OUT]
 #
@@ -14,3 +14,10 @@ python -m benchmarks.robustness "$out/strings" "$strings/test.jsonl"
 "${student[@]}" "corpus={corpus: [$captions/train.de, $captions/train.en], limit: 4000}" "out=$out/captions" \
   "valid=[$captions/valid.de, $captions/valid.en]" "test=[$captions/test.de, $captions/test.en]"
 python -m benchmarks.robustness "$out/captions" "$captions/test.de" "$captions/test.en"
+
+# The student of interface strings trains on with 1,000 captions, beside a new student of those alone.
+few=("corpus={corpus: [$captions/train.de, $captions/train.en], limit: 1000}"
+  "valid=[$captions/valid.de, $captions/valid.en]" "test=[$captions/test.de, $captions/test.en]")
+nmt evaluate "$out/strings" "$captions/test.de" "$captions/test.en"
+"${student[@]}" "${few[@]}" "out=$out/few"
+"${student[@]}" "${few[@]}" "out=$out/continued" "init=$out/strings"
