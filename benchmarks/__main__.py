@@ -17,6 +17,7 @@ PARTS = (
     "precompute",
     "paper",
     "training",
+    "shared_cpu",
     "loss_memory",
     "reading",
     "translate",

@@ -1,9 +1,8 @@
-"""How a student copes with capitals, paragraphs, names, numbers and placeholders, on a corpus that it was not trained on.
+"""How a student copes with capitals, paragraphs, names, numbers and placeholders, on a corpus that is new to it.
 
 python -m benchmarks.robustness RUN CORPUS...
 """
 
-import json
 from pathlib import Path
 
 import regex
@@ -15,7 +14,7 @@ from cache_tools.corpus.pairs import batched
 from cache_tools.corpus.reader import read_corpus
 from trainer.evaluation.scoring import count_lost
 from trainer.inference.loading import open_translator
-from trainer.inference.translate import TARGET_WORDS, translator_folder, word_hashes
+from trainer.inference.translate import KnownWords, translator_folder, word_hashes
 from trainer.runs.run_folder import finished_model
 
 
@@ -73,7 +72,7 @@ def main(run: Path, corpus: list[str]) -> None:
     def network_alone(texts):
         return [best.text for [best] in translator.network.search(texts, settings.beam, 1)]
 
-    words = set(json.loads((translator_folder(finished_model(run)) / TARGET_WORDS).read_bytes()))
+    words = KnownWords.load(translator_folder(finished_model(run))).target
     ours, raw = measure(translator.translate, pairs, words), measure(network_alone, pairs, words)
     print(
         tabulate(

@@ -8,6 +8,7 @@ from typing import Any
 
 from cache_tools.compute.device import choose_device
 from cache_tools.corpus.request import CorpusRequest, TrainingData
+from cache_tools.errors import UserError
 from stillhouse.inputs import Inputs
 from stillhouse.request import RunRequest
 from stillhouse.stage import Stage
@@ -17,6 +18,7 @@ from trainer.config.defaults import size_for
 from trainer.config.file import checked_config
 from trainer.config.keys import MACHINE_KEYS
 from trainer.config.schema import TrainConfig
+from trainer.jobs.earlier_student import EarlierStudent
 from trainer.jobs.train import train
 
 _MOST_SYNTHETIC_ON_A_CPU = 25_000  # unless --synthetic asks for more
@@ -35,6 +37,9 @@ class Pipeline:
         # The real pairs decide the size, so that the baseline is the same network as the student.
         self.training: dict[str, Any] = {"model": size_for(len(self.inputs.train)), "device": str(self.device)}
         self.training |= {key: value for key, value in settings.train.items() if value not in (None, "auto")}
+        self._earlier = self._open_earlier_student()
+        if self._earlier:
+            self.training["model"] = self._earlier.size(settings.train.get("model") or "auto")
         self.stages: dict[str, Stage] = {}
         self._lay_out()
 
@@ -61,12 +66,20 @@ class Pipeline:
             synthetic = self._add("synthetic-cache", self._cache_synthetic, synthetic, cached, asdict(settings.cache))
 
         training = {key: value for key, value in self.training.items() if key not in MACHINE_KEYS}
+        training |= {"init": self._earlier.identity} if self._earlier else {}
         self._add("baseline", self._train_baseline, real, training | {"distill": None})
         self._add("student", self._train_student, real, synthetic, settings.synthetic_weight, training)
 
     def _add(self, name: str, work: Callable[[Path], dict[str, Any]], *decided_by: object) -> str:
         self.stages[name] = Stage(self.request.out, name, work, *decided_by)
         return self.stages[name].id
+
+    def _open_earlier_student(self) -> EarlierStudent | None:
+        if not (init := self.training.get("init")):
+            return None
+        if Path(init).resolve().is_relative_to(self.request.out.resolve()):
+            raise UserError("train.init is in --out, whose model this run would replace. Choose another --out.")
+        return EarlierStudent.open(Path(init))
 
     def _most_synthetic(self) -> int:
         expand, placement = self.request.settings.expand, self.request.placement

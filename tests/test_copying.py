@@ -16,7 +16,7 @@ from trainer.data.augmentation import drop_full_stops, scramble_names, split_pie
 from trainer.data.copied_words import NOT_COPIED
 from trainer.data.encoded import NO_TEACHER
 from trainer.data.sources import Source
-from trainer.inference.translate import mend_names, word_hashes
+from trainer.inference.translate import KnownWords, word_hashes
 from trainer.models.student import Student
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.training.task import Task
@@ -78,6 +78,8 @@ def test_a_target_has_the_teachers_tokens_and_any_text_can_be_spelled(named):
     [
         ("Zoë traf Łukasz 2019 in Berlin.", "In 2019, Łukasz met Zoë in Berlin.", " 2019 Łukasz Zoë Berlin"),
         ("Kowalski nutzt das iPhone.", "Kowalski uses the iPhone.", " Kowalski iPhone"),
+        ("他在2019年见到了Anna。", "He met Anna in 2019.", "Anna2019"),
+        ("Anna hat 10 von 10.", "Anna has 10 of 10.", "Anna"),
         ("Die Berliner Hand war 120 alt.", "The Berlin hand was 12 in war.", ""),
     ],
 )
@@ -135,11 +137,15 @@ def test_split_sources_spell_the_same_text_and_names_stay_whole(named):
         ("Die Regierung lobt Kowalski und Zoë.", "Zoe and Kowski's government", "Zoë and Kowalski's government"),
         ("Die Privatisierung in München", "Privatisation in Munich", "Privatisation in Munich"),
         ("Eine Modernisierung", "A modernisation", "A modernisation"),
+        ("In Kleidern", "Kleiders", "Kleiders"),
+        ("Peter's car", "Peters Auto", "Peters Auto"),
+        ("Isik", "Işık", "Işık"),
         ("Ковальский в Мюнхене", "Kowalski in Munich", "Kowalski in Munich"),
     ],
 )
 def test_only_a_name_that_no_target_had_is_mended(source, written, mended):
-    assert mend_names(source, written, word_hashes("Munich and a government's privatisation")) == mended
+    known = KnownWords(word_hashes("Kleidern, München"), word_hashes("Munich, a government's privatisation, ışık"))
+    assert known.mend_names(source, written) == mended
 
 
 def test_a_student_copies_names_that_it_has_never_seen(tmp_path):

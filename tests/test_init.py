@@ -6,9 +6,11 @@ import shutil
 import pytest
 
 from cache_tools import UserError
-from tests.support import SAMPLE_PAIRS, precompute, run, train, tree, write_tsv
+from tests.support import DE_EN, SAMPLE_PAIRS, precompute, run, train, tree, write_tsv
 from tests.teachers import llama3_teacher
 from tests.test_training import LANGUAGES
+from trainer.models.student_checkpoint import StudentCheckpoint
+from trainer.models.target_tokens import longest_match_tokenizer
 
 # The sample's sentences about a dog, with an animal that the earlier student has never met.
 BADGERS = [
@@ -69,3 +71,23 @@ def test_what_cannot_be_continued_is_refused(learned, new_data, tmp_path):
     ]:
         with pytest.raises(UserError, match=message):
             train(tmp_path / "run", *new_data, *settings)
+
+
+@pytest.mark.parametrize("adds_space", [False, True])
+def test_targets_are_cut_into_the_earlier_students_tokens(learned, adds_space):
+    student, text = StudentCheckpoint.load(learned / "model").tokenizer, "the dog " + "熊猫" * 3000
+    tokenizer = longest_match_tokenizer(student, adds_space)
+    assert tokenizer.decode(tokenizer.encode(text).ids) == " " * adds_space + text
+    assert tokenizer.encode("a dog").tokens == ["Ġa" if adds_space else "a", "Ġdog"]
+
+
+def test_the_one_command_trains_both_its_students_on(learned, teacher, tmp_path):
+    corpus = write_tsv(tmp_path / "pairs.tsv", SAMPLE_PAIRS[800:900])
+    command = ["stillhouse", "run", corpus, *DE_EN, "--teacher", teacher, "--out", tmp_path / "out", "--synthetic", 0]
+    command += ["--set", "skip=adapt", "--set", "train.max_updates=2", "--set"]
+    run(*command, f"train.init={learned}")
+    assert all(
+        one["bleu"] > 40 for one in json.loads((tmp_path / "out" / "result.json").read_text())["scores"].values()
+    )
+    with pytest.raises(UserError, match="is in --out"):
+        run(*command, f"train.init={tmp_path}/out")

@@ -59,13 +59,14 @@ class TextTokenizer:
     @cached_property
     def token_bytes(self) -> list[bytes]:
         """The text that each id stands for, which need not be whole characters. Control tokens have none."""
-        if '"ByteLevel"' in json.dumps(json.loads(self.definition)["decoder"]):
+        if is_byte_level := '"ByteLevel"' in json.dumps(json.loads(self.definition)["decoder"]):
             alphabet = {stand_in: byte for byte, stand_in in _STAND_INS.items()}
             spelled = [name.translate(alphabet).encode("latin-1", "replace") for name in self.names]
         else:
             spelled = [_sentencepiece_bytes(name) for name in self.names]
         for token, entry in self.backend.get_added_tokens_decoder().items():
-            spelled[token] = b"" if entry.special else entry.content.encode()
+            own = entry.content.encode() if is_byte_level else _sentencepiece_bytes(entry.content)
+            spelled[token] = b"" if entry.special else own
         return spelled
 
     @cached_property

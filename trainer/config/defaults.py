@@ -30,8 +30,6 @@ _STAGE1_UPDATES = 20_000
 # Tuned on 4,000 pairs, with and without a teacher. The weight decay matters most.
 _AGAINST_OVERFITTING = {"weight_decay": 1.0, "split_pieces": 0.05, "moving_average": 300, "label_smoothing": 0.3}
 _FOR_UNUSUAL_TEXT = {"scramble_names": 0.3, "drop_full_stops": 0.1}
-# Training on at the rates of a new student would undo what the earlier one knew.
-_FOR_INIT = {"learning_rate": 1e-3, "warmup": 100, "weight_decay": 0.1}
 
 
 @dataclass(frozen=True)
@@ -129,7 +127,9 @@ def _of_model(config: StoredRun, model: str, pairs: int, layout: str) -> Default
     if isinstance(config, LanguageModelConfig):
         return language_model_defaults(model, pairs)
     if isinstance(config, TrainConfig) and config.init:
-        return student_defaults(model, pairs) | _FOR_INIT
+        # The rates of a new student would undo what the earlier one knew.
+        new = student_defaults(model, pairs)
+        return new | {"learning_rate": new["learning_rate"] / 4, "warmup": 100, "weight_decay": 0.1}
     return student_defaults(model, pairs) if model in STUDENT_SIZES else mbart_defaults(layout)
 
 

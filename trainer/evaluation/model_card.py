@@ -7,32 +7,11 @@ import yaml
 
 from cache_tools.text.languages import english_name
 from trainer.evaluation.scoring import overlap_remark
-from trainer.inference.export import TRANSFORMERS_HEADING
+from trainer.inference.export import USAGE
 from trainer.runs.provenance import Provenance
 
-_USE = """\
-## Use
-
-In this folder, with Python 3.14 or newer:
-
-```sh
-pip install -r requirements.txt
-python translate.py < input.txt > output.txt
-```
-
-Or from Python, with `folder` as this folder's path and `sentences` as a list of strings:
-
-```python
-import sys
-
-sys.path.insert(0, folder)
-from translate import Translator
-
-translations = Translator(folder).translate(sentences)
-```
-"""
-_TRANSFORMERS_USE = f"""\
-{TRANSFORMERS_HEADING}
+_TRANSFORMERS_USE = """\
+## In transformers
 
 The network also loads alone. It then does not split sentences or protect placeholders.
 
@@ -80,7 +59,7 @@ def model_card(
             f"(`{score['bleu_signature']}`), chrF {score['chrf']:.2f} "
             f"(`{score['chrf_signature']}`){overlap_remark(score)}.\n"
         )
-    lines.append(_USE)
+    lines.append(USAGE)
     if loads_in_transformers:
         lines.append(_TRANSFORMERS_USE)
     return "\n".join(lines)

@@ -10,9 +10,9 @@ from cache_tools.storage import durable
 from trainer.inference.int8 import round_to_int8
 from trainer.inference.translate import (
     CTRANSLATE2_SUBFOLDER,
+    KNOWN_WORDS,
     SETTINGS,
     SOURCE_MODEL,
-    TARGET_WORDS,
     TOKENIZER,
     translator_folder,
 )
@@ -27,12 +27,32 @@ _EXPORTED = {
     *_FOR_CTRANSLATE2,
     SETTINGS,
     SOURCE_MODEL,
-    TARGET_WORDS,
+    KNOWN_WORDS,
     "README.md",
     "provenance.json",
 }
-TRANSFORMERS_HEADING = "## In transformers"  # of the model card's last section
-_ROUNDED = "\nThe weights are rounded to 8 bits. The scores above are from before that.\n"
+_ROUNDED = "The weights are rounded to 8 bits. The scores above are from before that.\n\n"
+USAGE = """\
+## Use
+
+In this folder, with Python 3.14 or newer:
+
+```sh
+pip install -r requirements.txt
+python translate.py < input.txt > output.txt
+```
+
+Or from Python, with `folder` as this folder's path and `sentences` as a list of strings:
+
+```python
+import sys
+
+sys.path.insert(0, folder)
+from translate import Translator
+
+translations = Translator(folder).translate(sentences)
+```
+"""
 
 
 def export_run(run: Path, out: Path, overwrite: bool, int8: bool = False) -> None:
@@ -68,8 +88,9 @@ def _keep_only_int8(export: Path) -> None:
     round_to_int8(folder / "model.bin")
     for name in _FOR_TRANSFORMERS if folder != export else ():
         (export / name).unlink(missing_ok=True)
-    text = card.read_text(encoding="utf-8").partition(TRANSFORMERS_HEADING)[0].removesuffix(_ROUNDED)
-    card.write_text(text.replace("library_name: transformers", "library_name: ctranslate2") + _ROUNDED, "utf-8")
+    text = card.read_text(encoding="utf-8").partition("## Use\n")[0].removesuffix(_ROUNDED)
+    text = text.replace("library_name: transformers", "library_name: ctranslate2")
+    card.write_text(text + _ROUNDED + USAGE, encoding="utf-8")
 
 
 def _is_export(folder: Path) -> bool:

@@ -14,13 +14,13 @@ import unicodedata
 import zlib
 from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import ctranslate2
 import regex
@@ -29,7 +29,7 @@ import sentencex
 import tokenizers
 
 SETTINGS, SOURCE_MODEL, TOKENIZER = "translator.json", "source.model", "tokenizer.json"
-TARGET_WORDS = "target_words.json"  # the `word_hashes` of a student's training targets
+KNOWN_WORDS = "known_words.json"
 CTRANSLATE2_SUBFOLDER = "ctranslate2"  # where a model keeps those files. Those of 0.1.0's students have no subfolder
 _BATCH_SENTENCES = {"cpu": 32, "cuda": 64}
 
@@ -72,7 +72,7 @@ _SPAN = (
 _WORD = regex.compile(rf"(\s*)(?:(?P<protected>{PROTECTED.pattern})|(?P<number>{_NUMBER})|{_LETTER}+|\X)")
 _LETTERS = regex.compile(rf"{_LETTER}+")
 _CAPITALISED = regex.compile(rf"(?<!{_LETTER})\p{{Lu}}{_LETTER}+")
-_LEAST_LIKENESS = 0.3  # of a garbled name to the name
+_LEAST_LIKENESS = 0.5  # of a garbled name to the name
 _ONLY_MARKUP = regex.compile(_MARKUP)
 _DOUBLE_SPACE = regex.compile(r"(?<=\s) +(?![^<>]*>)")  # outside a tag
 _CLAUSE_END = regex.compile(r"[.!?;:,。！？，।]$")
@@ -91,22 +91,39 @@ def numbers_in(text: str) -> list[str]:
 
 
 def word_hashes(text: str) -> set[int]:
-    """An export holds these and not the words, which may be private."""
-    return {zlib.crc32(word.encode()) for word in _LETTERS.findall(text.lower())}
+    """Capitals do not count, nor does the dot that tells Turkish's two kinds of i apart."""
+    return {zlib.crc32(word.encode()) for word in _LETTERS.findall(regex.sub("[İı]", "i", text).lower())}
 
 
-def mend_names(source: str, translation: str, target_words: Container[int]) -> str:
-    """A small network garbles new names. A name that it never saw gives way to the source's word most like it."""
-    names, written = _CAPITALISED.findall(source), _CAPITALISED.findall(translation)
-    missing = [name for name in names if name not in written]
+class KnownWords(NamedTuple):
+    """The words that a student was trained on. They may be private, so only their hashes are kept."""
 
-    def mended(word: Any) -> str:
-        if not missing or word[0] in names or all(own in target_words for own in word_hashes(word[0])):
-            return str(word[0])
-        likeness, name = max((SequenceMatcher(None, word[0], name).ratio(), name) for name in missing)
-        return str(name if likeness >= _LEAST_LIKENESS else word[0])
+    source: set[int]
+    target: set[int]
 
-    return str(_CAPITALISED.sub(mended, translation))
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(*map(set, json.loads((folder / KNOWN_WORDS).read_bytes())))
+
+    def save(self, folder: Path) -> None:
+        (folder / KNOWN_WORDS).write_text(json.dumps(list(map(sorted, self))))
+
+    def mend_names(self, source: str, translation: str) -> str:
+        """A small network garbles names. A name that no target had gives way to the source's name most like it."""
+        names, written = _CAPITALISED.findall(source), _CAPITALISED.findall(translation)
+        missing = [name for name in names if name not in written and not self._is_always_translated(name)]
+
+        def mended(word: str) -> str:
+            is_inflected = any(map(word.startswith, names))
+            if not missing or is_inflected or word_hashes(word) <= self.target:
+                return word
+            likeness, name = max((SequenceMatcher(None, word, name).ratio(), name) for name in missing)
+            return str(name) if likeness >= _LEAST_LIKENESS else word
+
+        return str(_CAPITALISED.sub(lambda found: mended(found[0]), translation))
+
+    def _is_always_translated(self, word: str) -> bool:
+        return all(own in self.source and own not in self.target for own in word_hashes(word))
 
 
 def split_sentences(text: str, language: str) -> list[str]:
@@ -415,8 +432,7 @@ class Translator:
         self.settings = settings or TranslatorSettings(**json.loads((folder / SETTINGS).read_bytes()))
         self.network = Network(folder, self.settings, **engine_options)
         self._spans_in = SpanFinder(glossary or {}, self.network.count_tokens)
-        words = folder / TARGET_WORDS
-        self._target_words = set(json.loads(words.read_bytes())) if words.exists() else None
+        self._known_words = KnownWords.load(folder) if (folder / KNOWN_WORDS).exists() else None
 
     def translate(self, texts: Sequence[str], beam: int | None = None) -> list[str]:
         """Returns one translation for each text, which may have several sentences and lines."""
@@ -461,7 +477,7 @@ class Translator:
             ]
 
     def _with_names(self, sentence: Sentence, translation: str) -> str:
-        return mend_names(sentence.text, translation, self._target_words) if self._target_words else translation
+        return self._known_words.mend_names(sentence.text, translation) if self._known_words else translation
 
     def _usual_case(self, text: str, starts_sentence: bool) -> str:
         """Gives each word the capitals that it mostly had in training, which is the form that has the fewest tokens."""

@@ -7,7 +7,6 @@ from typing import Self
 import xxhash
 
 from cache_tools.errors import UserError
-from trainer.config.schema import TrainConfig
 from trainer.models.student import SIZES
 from trainer.models.student_checkpoint import StudentCheckpoint
 from trainer.runs.provenance import Provenance
@@ -30,9 +29,9 @@ class EarlierStudent:
     def identity(self) -> str:
         return f"student {xxhash.xxh3_64_hexdigest(self.checkpoint.model.target_embedding.weight.data.numpy().data)}"
 
-    def sized(self, config: TrainConfig) -> TrainConfig:
-        """Returns the config with this student's size as its model."""
+    def size(self, asked: str) -> str:
+        """`asked` is the config's model."""
         size = next(name for name, (width, *_) in SIZES.items() if width == self.checkpoint.model.shape.width)
-        if config.model not in ("auto", size):
-            raise UserError(f"model is {config.model}, and {config.init} is a {size} student. Leave model out.")
-        return config.model_copy(update={"model": size})
+        if asked not in ("auto", size):
+            raise UserError(f"model is {asked}, and init is a {size} student. Leave model out.")
+        return size

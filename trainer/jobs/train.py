@@ -29,7 +29,7 @@ def train(config: TrainConfig) -> dict[str, Any]:
     config = config.model_copy(update={"source_lang": direction.source, "target_lang": direction.target})
     earlier = EarlierStudent.open(config.init) if config.init else None
     if earlier:
-        config, provenance = earlier.sized(config), earlier.provenance
+        config, provenance = config.model_copy(update={"model": earlier.size(config.model)}), earlier.provenance
     else:
         provenance = Provenance() if config.is_student else Provenance.of_checkpoint(config.model)
     resolved = resolve(config, sum(source.size for source in sources), start.defaults, provenance.layout)

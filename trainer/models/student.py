@@ -85,4 +85,5 @@ class Student:
         return folder / CTRANSLATE2_SUBFOLDER
 
     def _checkpoint(self, model: Transformer) -> StudentCheckpoint:
-        return StudentCheckpoint(model, self._vocabulary.tokenizer, self._vocabulary.target_words)
+        vocabulary = self._vocabulary
+        return StudentCheckpoint(model, vocabulary.tokenizer, vocabulary.words, vocabulary.target.tokenizer.adds_space)

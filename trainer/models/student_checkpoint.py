@@ -3,7 +3,6 @@
 transformers' Blenderbot class has a student's layers, under the same names.
 """
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,9 +13,9 @@ from safetensors import SafetensorError
 from cache_tools.errors import UserError
 from cache_tools.storage import durable
 from cache_tools.text.tokens import TextTokenizer
-from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, TARGET_WORDS, TOKENIZER
+from trainer.inference.translate import CTRANSLATE2_SUBFOLDER, TOKENIZER, KnownWords
 from trainer.models.conversion import write_ctranslate2
-from trainer.models.source_tokens import END
+from trainer.models.student_tokenizer import END_OF_SENTENCE
 from trainer.models.transformer import Shape, Transformer
 from trainer.runs.run_folder import read_json
 
@@ -28,11 +27,12 @@ _SIZES = ("d_model", "encoder_attention_heads", "encoder_ffn_dim", "encoder_laye
 class StudentCheckpoint:
     model: Transformer
     tokenizer: TextTokenizer
-    target_words: list[int]
+    words: KnownWords
+    targets_start_with_space: bool  # as those of a SentencePiece teacher do
 
     @property
     def eos_id(self) -> int:
-        return self.tokenizer.names.index(END)
+        return self.tokenizer.names.index(END_OF_SENTENCE)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -49,13 +49,23 @@ class StudentCheckpoint:
             raise UserError(f"{folder / _WEIGHTS} is damaged: {error}") from None
         model.load_state_dict({name: weights[_exported_name(name)] for name in model.state_dict()})
         tokenizer = TextTokenizer((folder / TOKENIZER).read_text(encoding="utf-8"))
-        return cls(model, tokenizer, json.loads((folder / CTRANSLATE2_SUBFOLDER / TARGET_WORDS).read_bytes()))
+        return cls(
+            model, tokenizer, KnownWords.load(folder / CTRANSLATE2_SUBFOLDER), config["targets_start_with_space"]
+        )
 
     def write_translator(self, folder: Path) -> None:
         names = self.tokenizer.names
-        write_ctranslate2(self.model, folder, names, names, add_source_eos=True, eos_token=END, decoder_start_token=END)
+        write_ctranslate2(
+            self.model,
+            folder,
+            names,
+            names,
+            add_source_eos=True,
+            eos_token=END_OF_SENTENCE,
+            decoder_start_token=END_OF_SENTENCE,
+        )
         (folder / TOKENIZER).write_text(self.tokenizer.definition, encoding="utf-8")
-        (folder / TARGET_WORDS).write_text(json.dumps(self.target_words))
+        self.words.save(folder)
 
     def save(self, folder: Path, beam: int) -> None:
         """Writes the configs itself, because transformers takes seconds to import."""
@@ -78,11 +88,12 @@ class StudentCheckpoint:
             "activation_function": shape.activation,
             "scale_embedding": shape.scale_embeddings,
             "max_position_embeddings": shape.positions,
+            "targets_start_with_space": self.targets_start_with_space,
         }
         tokenizer_config = {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "eos_token": END,
-            "pad_token": END,
+            "eos_token": END_OF_SENTENCE,
+            "pad_token": END_OF_SENTENCE,
             "model_max_length": shape.positions,
             "split_special_tokens": True,
         }

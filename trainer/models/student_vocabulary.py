@@ -1,7 +1,7 @@
 """A student's one vocabulary, for both sides: the teacher's tokens, pruned, and then the pieces of the source."""
 
-import json
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -15,10 +15,17 @@ from trainer.data.augmentation import Pieces
 from trainer.data.copied_words import spell_as_source
 from trainer.data.encoded import Encoded
 from trainer.data.sources import Source
-from trainer.inference.translate import TARGET_WORDS, word_hashes
-from trainer.models.source_tokens import CONTROL, END, learn_merges, merges_of, pieces_of, student_tokenizer
+from trainer.inference.translate import KnownWords, word_hashes
 from trainer.models.student_checkpoint import StudentCheckpoint
-from trainer.models.target_tokens import TargetTokens, spread_sample
+from trainer.models.student_tokenizer import (
+    CONTROL,
+    END_OF_SENTENCE,
+    learn_merges,
+    merges_of,
+    pieces_of,
+    student_tokenizer,
+)
+from trainer.models.target_tokens import TargetTokens, longest_match_tokenizer, spread_sample
 
 _TOKENIZER = "student_tokenizer.json"
 
@@ -26,36 +33,38 @@ _TOKENIZER = "student_tokenizer.json"
 class StudentVocabulary:
     """`target.kept` lists the teacher's id of each of the student's first tokens."""
 
-    def __init__(self, tokenizer: TextTokenizer, target: TargetTokens, target_words: list[int]) -> None:
-        self.tokenizer, self.target, self.target_words = tokenizer, target, target_words
-        self.eos_id, self._by_bytes = tokenizer.names.index(END), tokenizer.ids_by_bytes
+    def __init__(self, tokenizer: TextTokenizer, target: TargetTokens, words: KnownWords) -> None:
+        self.tokenizer, self.target, self.words = tokenizer, target, words
+        self.eos_id, self._by_bytes = tokenizer.names.index(END_OF_SENTENCE), tokenizer.ids_by_bytes
         self._own_ids = {token: [own] for own, token in enumerate(target.kept)}
 
     @classmethod
     def build(cls, config: TrainConfig, sources: Sequence[Source], earlier: StudentCheckpoint | None = None) -> Self:
         """`earlier` is a student to start from. Its tokens all stay, and sources are cut as they were."""
-        known = earlier.tokenizer if earlier else None
+        known = longest_match_tokenizer(earlier.tokenizer, earlier.targets_start_with_space) if earlier else None
         target = TargetTokens.choose(sources, config.target_tokenizer, config.source_pieces, config.prune, known)
-        if known:
-            merges, pieces = merges_of(known.backend), set(map(byte_level_name, known.ids_by_bytes))
+        if earlier:
+            merges = merges_of(earlier.tokenizer.backend)
+            pieces = set(map(byte_level_name, earlier.tokenizer.ids_by_bytes))
         else:
             merges = learn_merges([pair.source for pair in spread_sample(sources)], config.source_pieces)
             pieces = pieces_of(merges)
         kept = _named_target_tokens(target, pieces)
         tokenizer = student_tokenizer([*kept.values(), *sorted(pieces - set(kept.values()))], merges)
-        words = set(earlier.target_words if earlier else ())
-        for pairs in batched(spread_sample(sources), 4096):
-            words |= word_hashes(" ".join(pair.target for pair in pairs))
-        return cls(TextTokenizer(tokenizer.to_str()), replace(target, kept=list(kept)), sorted(words))
+        words = deepcopy(earlier.words) if earlier else KnownWords(set(), set())
+        for pairs in batched((pair for source in sources for pair in source.pairs()), 4096):
+            words.source.update(word_hashes(" ".join(pair.source for pair in pairs)))
+            words.target.update(word_hashes(" ".join(pair.target for pair in pairs)))
+        return cls(TextTokenizer(tokenizer.to_str()), replace(target, kept=list(kept)), words)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         tokenizer = TextTokenizer((folder / _TOKENIZER).read_text(encoding="utf-8"))
-        return cls(tokenizer, TargetTokens.load(folder), json.loads((folder / TARGET_WORDS).read_bytes()))
+        return cls(tokenizer, TargetTokens.load(folder), KnownWords.load(folder))
 
     def save(self, folder: Path) -> None:
         (folder / _TOKENIZER).write_text(self.tokenizer.definition, encoding="utf-8")
-        (folder / TARGET_WORDS).write_text(json.dumps(self.target_words))
+        self.words.save(folder)
         self.target.save(folder)
 
     def __len__(self) -> int:
@@ -88,7 +97,7 @@ def _named_target_tokens(target: TargetTokens, pieces: set[str]) -> dict[int, st
     spelled, used = target.tokenizer.token_bytes, set(target.kept)
     kept = {token: name for token, name in named.items() if token in used or name in pieces}
     kept |= {token: CONTROL.format(token) for token in used if token >= len(spelled) or not spelled[token]}
-    return dict(sorted((kept | {target.eos_id: END}).items()))
+    return dict(sorted((kept | {target.eos_id: END_OF_SENTENCE}).items()))
 
 
 def longest_matches(text: bytes, ids_by_bytes: Mapping[bytes, int]) -> list[int]:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from cache_tools.compute.hub import load_description, model_folder
 from cache_tools.corpus.pairs import Pair, batched
@@ -31,10 +31,12 @@ class TargetTokens:
 
     @classmethod
     def choose(
-        cls, sources: Sequence[Source], name: str | None, pieces: int, prune: bool, earlier: TextTokenizer | None = None
+        cls, sources: Sequence[Source], name: str | None, pieces: int, prune: bool, earlier: Tokenizer | None = None
     ) -> Self:
-        """Takes the caches' tokenizer, or the named one, or an earlier student's tokens, or else learns `pieces`."""
-        tokenizer, eos_id, size = _teachers_tokenizer(sources, name) or _own_tokenizer(sources, pieces, earlier)
+        """Takes the caches' tokenizer, or the named one, or an earlier student's, or else learns `pieces`."""
+        tokenizer, eos_id, size = _teachers_tokenizer(sources, name) or _own_tokenizer(
+            earlier or _learned_tokenizer(sources, pieces)
+        )
         kept = set(range(size))
         if prune:
             kept = {eos_id} | {token for token, spelled in enumerate(tokenizer.token_bytes) if len(spelled) == 1}
@@ -75,20 +77,28 @@ def _teachers_tokenizer(sources: Sequence[Source], name: str | None) -> tuple[Te
     return None
 
 
-def _own_tokenizer(
-    sources: Sequence[Source], pieces: int, earlier: TextTokenizer | None
-) -> tuple[TextTokenizer, int, int]:
-    own = Tokenizer(models.BPE())
-    own.pre_tokenizer, own.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    if earlier:
-        # An export has no rules for cutting targets. The longest tokens that fit come closest to them.
-        ids = {name: at for at, name in enumerate([END, *map(byte_level_name, earlier.ids_by_bytes)])}
-        own.model = models.WordPiece(ids, unk_token=END, continuing_subword_prefix="", max_input_chars_per_word=1 << 20)
-        own.add_special_tokens([END])
-    else:
-        alphabet = pre_tokenizers.ByteLevel.alphabet()
-        trainer = trainers.BpeTrainer(
-            vocab_size=pieces, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
-        )
-        own.train_from_iterator((pair.target for pair in spread_sample(sources)), trainer)
-    return TextTokenizer(own.to_str()), own.token_to_id(END), own.get_vocab_size()
+def _own_tokenizer(tokenizer: Tokenizer) -> tuple[TextTokenizer, int, int]:
+    return TextTokenizer(tokenizer.to_str()), tokenizer.token_to_id(END), tokenizer.get_vocab_size()
+
+
+def _learned_tokenizer(sources: Sequence[Source], pieces: int) -> Tokenizer:
+    learned = Tokenizer(models.BPE())
+    learned.pre_tokenizer, learned.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=pieces, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
+    )
+    learned.train_from_iterator((pair.target for pair in spread_sample(sources)), trainer)
+    return learned
+
+
+def longest_match_tokenizer(student: TextTokenizer, adds_space: bool) -> Tokenizer:
+    """An export has no rules for cutting targets. Taking the longest of its tokens that fit comes closest to them."""
+    ids = {name: at for at, name in enumerate([END, *map(byte_level_name, student.ids_by_bytes)])}
+    tokenizer = Tokenizer(models.WordPiece(ids, unk_token=END, continuing_subword_prefix=""))
+    # Text with no spaces is cut short, because WordPiece gives up on a word of over 100 bytes.
+    short = pre_tokenizers.Split(Regex(".{1,100}"), "isolated")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.ByteLevel(add_prefix_space=adds_space), short])
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([END])
+    return tokenizer

@@ -1,7 +1,7 @@
 """One source of training pairs, encoded once and then kept on disk by block."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +46,7 @@ class Task:
     def _store(self, block: EncodedBlock) -> tuple[int, int, int, int]:
         """Returns the block's numbers of pairs, target tokens, source tokens and distilled tokens."""
         pairs = block.pairs
-        arrays = asdict(pairs) | {"rows": block.teacher_rows}
+        arrays = {field.name: getattr(pairs, field.name) for field in fields(pairs)} | {"rows": block.teacher_rows}
         self._spool.append(safetensors.numpy.save({name: one for name, one in arrays.items() if one is not None}))
         self._cache_blocks.append(block.number)
         distilled = 0 if pairs.alignment_kinds is None else int((pairs.alignment_kinds != NO_TEACHER).sum())

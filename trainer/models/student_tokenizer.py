@@ -8,7 +8,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from cache_tools.errors import UserError
 
 # A byte-level name has no space, so no text is ever spelled like these.
-END, CONTROL = "<end of sentence>", "<control token {}>"
+END_OF_SENTENCE, CONTROL = "<end of sentence>", "<control token {}>"
 # A word with its vowel signs, one digit, or a run of other signs. Each takes the space before it.
 _PIECE_BOUNDS = Regex(r" ?[\p{L}\p{M}]+| ?\p{N}| ?[^ \p{L}\p{M}\p{N}]+")
 
@@ -19,7 +19,7 @@ def learn_merges(sentences: Sequence[str], pieces: int) -> Merges:
     if not sentences:
         raise UserError("No pairs are left to train on, once the held-out ones are gone.")
     tokenizer, characters = _with_steps(models.BPE()), len(set().union(*sentences))
-    size = max(pieces, characters + 512)  # room for every character and byte, in Chinese too
+    size = max(pieces, characters + 512)  # Chinese needs a piece for each of its common characters
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     tokenizer.train_from_iterator(
         sentences, trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
@@ -41,7 +41,7 @@ def student_tokenizer(names: Sequence[str], merges: Merges) -> Tokenizer:
     tokenizer.add_special_tokens([name for name in names if " " in name])
     tokenizer.post_processor = processors.TemplateProcessing(
         ["$A", "end"],
-        special_tokens=[{"id": "end", "ids": [names.index(END)], "tokens": [END]}],
+        special_tokens=[{"id": "end", "ids": [names.index(END_OF_SENTENCE)], "tokens": [END_OF_SENTENCE]}],
     )
     return tokenizer
 
