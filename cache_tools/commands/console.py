@@ -63,8 +63,8 @@ def run_app(app: typer.Typer) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages, and faults far fewer in
-    # A thread that spins as it waits would keep a core from the thread that it waits for, on a shared machine.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # A waiting thread spins only briefly. On a shared machine, it would keep a core from the thread that it waits for.
+    os.environ.setdefault("GOMP_SPINCOUNT", "200")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
