@@ -173,14 +173,3 @@ def test_the_paper_prompts_quote_is_folded_back_but_a_sentences_own_is_spared(te
     kept = sorted(set(range(cache.manifest.vocabulary_size)) - {token('."')})
     expected = expected[:, kept] / expected[:, kept].sum(axis=1, keepdims=True)
     np.testing.assert_allclose(student_view(cache, 0, kept, Distill()), expected, rtol=1e-3, atol=1e-9)
-
-
-def test_consistency_pulls_each_row_towards_its_twin():
-    hidden, weight, bias, gold = problem(40)
-    logits = hidden @ weight.T + bias
-    twins = logits.detach().unflatten(0, (-1, 2)).flip(1).flatten(0, 1).softmax(dim=1)
-    cross_entropy = torch.nn.functional.cross_entropy
-    dense = cross_entropy(logits, gold, reduction="sum") + 3 * cross_entropy(logits, twins, reduction="sum")
-    fused, _ = fused_loss(hidden, weight, bias, gold, Objective(consistency=3), chunk_rows=16)
-    gradients = [torch.autograd.grad(loss, (hidden, weight)) for loss in (fused, dense)]
-    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)

@@ -97,7 +97,6 @@ class Training(Section):
     split_pieces: Share = 0.0
     scramble_names: Share = 0.0
     drop_full_stops: Share = 0.0
-    consistency: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     moving_average: NonNegativeInt = 0
     label_smoothing: Share = 0.1
     distill: Distill = Distill()

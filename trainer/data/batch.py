@@ -1,8 +1,7 @@
 """What one forward pass reads, on the model's device."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -29,20 +28,6 @@ class Batch:
     alignment_kinds: Tensor | None
     teacher: Positions[Tensor] | None
     is_real: Tensor | None  # [target tokens], in a batch that is filled up with sentences that count for nothing
-
-    def with_targets_twice(self) -> Self:
-        """Repeats each row of what the loss reads, for the outputs of two passes in turn."""
-
-        def twice(rows: Tensor) -> Tensor:
-            return torch.stack([rows, rows], dim=1).flatten(0, 1)
-
-        return replace(
-            self,
-            target_ids=twice(self.target_ids),
-            alignment_kinds=None if self.alignment_kinds is None else twice(self.alignment_kinds),
-            teacher=None if self.teacher is None else self.teacher.map(twice),
-            is_real=None if self.is_real is None else twice(self.is_real),
-        )
 
 
 def micro_batches(

@@ -26,7 +26,6 @@ class Objective:
     distill: Distill = Distill()  # noqa: RUF009 (frozen)
     teacher: TeacherProbs | None = None
     measures_kl: bool = True  # the forward KL's gradient does not need its value, which costs more
-    consistency: float = 0.0  # above 0, rows come in twos that are pulled towards each other
     is_real: Tensor | None = None  # [rows]. The other rows only fill the batch up, and must have no teacher
 
 
@@ -39,7 +38,7 @@ def fused_loss(
     chunk_rows: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The loss summed over rows, and for the log its unweighted parts [gold's negative log-likelihood, KL]."""
-    chunk_rows = chunk_rows or max(512, (1 << 26 if hidden.is_cuda else 1 << 22) // len(weight) // 2 * 2)
+    chunk_rows = chunk_rows or max(512, (1 << 26 if hidden.is_cuda else 1 << 22) // len(weight))
     learning = torch.is_grad_enabled() and (hidden.requires_grad or weight.requires_grad)
     loss, parts = _FusedLoss.apply(hidden, weight, bias, gold, objective, chunk_rows, learning)
     return loss, parts
@@ -108,9 +107,6 @@ def _loss_and_gradient(logits: Tensor, gold: Tensor, rows: slice, objective: Obj
     gradient = logits.softmax(dim=1)
     weights = 1 if objective.is_real is None else objective.is_real[rows, None]
     loss = likelihood = -(gradient.gather(1, gold[:, None]).clamp_(min=_TINY).log_() * weights).sum()
-    if objective.consistency:
-        twins = gradient.unflatten(0, (-1, 2))
-        twins.lerp_(twins.flip(1), -objective.consistency)
     if smoothing:
         loss = loss + smoothing * ((logits.gather(1, gold[:, None]) - logits.mean(dim=1, keepdim=True)) * weights).sum()
         gradient -= smoothing / logits.shape[1]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -104,16 +103,9 @@ class Updater:
         """Returns [negative log-likelihood, KL]."""
         batch, training = inputs.batch, self._training
         hidden = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
-        passes = 1
-        if training.consistency:
-            again = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
-            hidden, batch, passes = torch.stack([hidden, again], dim=1).flatten(0, 1), batch.with_targets_twice(), 2
-        objective = replace(
-            self._objective(batch, inputs.teacher, inputs.measures_kl), consistency=training.consistency
-        )
-        loss, parts = _loss(self.model, hidden, batch, objective)
-        (loss / inputs.divisor / passes).backward()
-        return parts / passes
+        loss, parts = _loss(self.model, hidden, batch, self._objective(batch, inputs.teacher, inputs.measures_kl))
+        (loss / inputs.divisor).backward()
+        return parts
 
     @torch.no_grad()
     def negative_log_likelihood(self, batch: Batch) -> Tensor:
@@ -139,8 +131,8 @@ class Updater:
             )
 
         if teacher and distill.weight:
-            return Objective(self._training.label_smoothing, distill, teacher_probs, measures_kl, is_real=batch.is_real)
-        return Objective(self._training.smoothing_without_teacher, distill, None, measures_kl, is_real=batch.is_real)
+            return Objective(self._training.label_smoothing, distill, teacher_probs, measures_kl, batch.is_real)
+        return Objective(self._training.smoothing_without_teacher, distill, None, measures_kl, batch.is_real)
 
 
 def _training_dtype(precision: str, device: torch.device) -> torch.dtype:
