@@ -84,7 +84,7 @@ def fixed_update(device, scratch, shape, batch_tokens, distil, **settings):
     updater = Updater(random_model(shape), Training(label_smoothing=0, **settings), device)
 
     def update(number):
-        batches = [MicroBatch(batch, teacher) for batch in micro_batches(pairs, 0, 1 << 20, device, updater.replays)]
+        batches = [MicroBatch(batch, teacher) for batch in micro_batches(pairs, 0, 1 << 20, device)]
         return updater.update(number, batches, tokens)
 
     return update, tokens

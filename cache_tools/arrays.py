@@ -27,10 +27,6 @@ def slices(start: int, stop: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
-def round_up(number: int, step: int) -> int:
-    return number + -number % step
-
-
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many items two sequences start with alike."""
     differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)

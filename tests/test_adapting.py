@@ -21,16 +21,12 @@ from tests.teachers import CONCISE, Plain, small_teacher
 TRAIN, VALID = SAMPLE_PAIRS[:80], SAMPLE_PAIRS[500:510]
 
 
-@pytest.mark.parametrize(
-    ("family", "is_filled_up"),
-    [("llama", False), ("llama", True), ("gemma2", True), ("granite", False), ("lfm2", False)],
-)
-def test_the_gradients_are_those_of_one_sequence_at_a_time(tmp_path, family, is_filled_up, monkeypatch):
+@pytest.mark.parametrize("family", ["llama", "gemma2", "granite", "lfm2"])
+def test_the_gradients_are_those_of_one_sequence_at_a_time(tmp_path, family, monkeypatch):
     monkeypatch.setattr(lora_model, "MAX_TOKENS", 30)  # so that the batch takes several passes
     folder, prefix = small_teacher(tmp_path, family=family, **(PACKED | PLAIN)[family][1]), list(range(20, 32))
     examples = [Example([*prefix, *range(40, 41 + at)], list(range(60 + at, 66 + 2 * at))) for at in range(4)]
     ours = LoraModel(Checkpoint(str(folder)), EngineOptions(device="cpu"), 4)
-    ours.replays = is_filled_up  # the batches that a GPU would replay
     theirs = Plain(folder).model
     get_peft_model(theirs, LoraConfig(r=4, lora_alpha=4, target_modules="all-linear"))
     for name, weight in ours.weights.items():

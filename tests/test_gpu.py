@@ -10,9 +10,7 @@ from transformers import MBartConfig, MBartModel
 
 from benchmarks.shapes import MBART_LARGE, base_student, fixed_update, random_examples, random_llama
 from cache_tools import open_cache
-from cache_tools.compute import attention
 from cache_tools.compute.attention import Attention, Packing
-from cache_tools.compute.device import release_freed_memory
 from teacher_server.adapting.lora_model import LoraModel
 from teacher_server.model.checkpoint import Checkpoint
 from teacher_server.model.engines.interface import Example, Request, Sampling
@@ -21,16 +19,14 @@ from teacher_server.model.options import EngineOptions
 from tests.families import PACKED
 from tests.support import precompute, train
 from tests.teachers import small_teacher
-from tests.test_loss import changing_batches, dense_loss, problem, updated
+from tests.test_loss import dense_loss, problem
 from trainer.config.defaults import mbart_defaults
-from trainer.config.schema import Distill, Training
+from trainer.config.schema import Distill
 from trainer.data.batch import micro_batches
 from trainer.data.encoded import Encoded
 from trainer.distill.loss import Objective, fused_loss
 from trainer.inference.loading import open_translator
-from trainer.models.student import random_model
 from trainer.models.transformer import Transformer
-from trainer.training.updater import Updater
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda")
@@ -79,28 +75,6 @@ def test_an_update_learns_and_never_waits_for_the_gpu(tmp_path, shape, distil):
     assert sums[-1][0] < first[0]
 
 
-def test_float16_follows_float32_once_the_loss_scale_has_settled(cache, monkeypatch):
-    monkeypatch.setattr(attention, "is_ampere_or_newer", lambda device: False)  # as on a T4
-    shape, teacher, batches = changing_batches(cache, 100)
-    model = random_model(shape)
-    half, full = (
-        updated(Updater(copy.deepcopy(model), Training(precision=name, dropout=0), CUDA), teacher, batches)
-        for name in ("float16", "float32")
-    )
-    assert half.isfinite().all() and half[-10:, 0].sum().item() == pytest.approx(full[-10:, 0].sum().item(), rel=0.15)
-
-
-@pytest.mark.parametrize("dropout", [0, 0.3])
-def test_replayed_updates_equal_launched_ones(cache, dropout):
-    shape, teacher, batches = changing_batches(cache, 60)
-    model, training = random_model(shape), Training(dropout=dropout, learning_rate=1e-4)
-    launched, replayed = (Updater(copy.deepcopy(model), training, CUDA) for _ in range(2))
-    launched._backward = launched._add_gradients
-    sums = [updated(updater, teacher, batches) for updater in (replayed, launched)]
-    torch.testing.assert_close(*sums, rtol=0.01, atol=0)
-    assert len(replayed._backward.recordings) > 3
-
-
 @pytest.mark.parametrize("family", sorted(PACKED))
 def test_a_family_adapts_and_generates_as_on_the_cpu(tmp_path, family):
     settings = PACKED[family][1] | {"initializer_range": 0.05}
@@ -117,7 +91,6 @@ def test_a_family_adapts_and_generates_as_on_the_cpu(tmp_path, family):
         torch.cat([one.grad.flatten().cpu() for one in model.weights.values()]) for model in (ours, exact)
     )
     assert (found - expected).norm() < 0.05 * expected.norm()
-    assert bool(ours._learn.recordings) == (family != "phi3")  # its rotation reads the positions on the host
 
     requests, replies = [Request(one.inputs, 3 + at) for at, one in enumerate(examples)], []
     for device in ("cpu", "cuda"):
@@ -128,13 +101,11 @@ def test_a_family_adapts_and_generates_as_on_the_cpu(tmp_path, family):
 
 
 def test_mbart_large_at_its_default_micro_batch_fits_24_gb(tmp_path):
-    release_freed_memory()
-    elsewhere = max(0, torch.cuda.mem_get_info()[0] - (23 << 30))
-    ballast = torch.empty(elsewhere, dtype=torch.uint8, device=CUDA)  # so that a larger GPU has as little room
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
     update, _ = fixed_update(CUDA, tmp_path, MBART_LARGE, mbart_defaults("paper")["micro_batch_tokens"], False)
     assert all(update(number).isfinite().all() for number in range(3))
-    del ballast, update
-    release_freed_memory()
+    assert torch.cuda.max_memory_reserved() < 23 << 30
 
 
 @torch.no_grad()

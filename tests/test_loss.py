@@ -1,7 +1,6 @@
 """The fused loss against the dense formula, and the teacher's distribution as a student is given it."""
 
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cache_tools import open_cache
-from cache_tools.cache import tail
 from cache_tools.text.endings import FOLDED, SPARED
 from tests.support import SAMPLE_PAIRS, precompute, write_tsv
 from trainer.config.schema import Distill, Training
@@ -73,37 +71,13 @@ def test_a_vocabulary_that_is_taken_in_parts_gives_the_same_gradients():
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
-def changing_batches(cache, updates):
-    """Returns a student's shape, its teacher, and for each update a different number of the cache's pairs."""
-    opened, chance = open_cache(cache), np.random.default_rng(0)
-    pairs, tokens = list(opened), opened.manifest.vocabulary_size - 3
-    targets = [[token % tokens for token in pair.target_ids] for pair in pairs]
-    whole = Encoded.of([ids[::-1] * 2 for ids in targets], targets)
-    positions = tail.concatenate([pair.positions for pair in pairs])
-    whole = replace(whole, alignment_kinds=np.zeros(len(whole.target_ids), np.int8), teacher=positions)
-    batches = [whole.select(chance.permutation(len(pairs))[: chance.integers(1, len(pairs))]) for _ in range(updates)]
-    return Shape(*SIZES["tiny"], tokens, tokens), SameTokens(opened, range(tokens), opened.manifest.eos_id), batches
-
-
 def updated(updater, teacher, batches):
     """Returns each update's sums."""
     sums = []
     for number, pairs in enumerate(batches):
-        parts = [MicroBatch(one, teacher) for one in micro_batches(pairs, 0, 1024, updater.device, updater.replays)]
+        parts = [MicroBatch(one, teacher) for one in micro_batches(pairs, 0, 1024, updater.device)]
         sums.append(updater.update(number, parts, len(pairs.target_ids)))
     return torch.stack(sums)
-
-
-@pytest.mark.parametrize("direction", ["forward", "reverse"])
-def test_the_fillers_of_a_replayed_batch_change_nothing(cache, direction):
-    shape, teacher, batches = changing_batches(cache, 4)
-    model, training = (
-        random_model(shape),
-        Training(dropout=0, precision="float32", distill=Distill(direction=direction)),
-    )
-    plain, filled = (Updater(deepcopy(model), training, torch.device("cpu")) for _ in range(2))
-    filled.replays = True
-    torch.testing.assert_close(updated(filled, teacher, batches), updated(plain, teacher, batches), rtol=1e-4, atol=0)
 
 
 def test_float16_skips_an_update_that_overflows_and_then_follows_float32():

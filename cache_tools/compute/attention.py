@@ -10,13 +10,12 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from cache_tools.arrays import Array, boundaries, ranges, round_up, slices
+from cache_tools.arrays import Array, boundaries, ranges, slices
 from cache_tools.compute.device import is_ampere_or_newer, to_device
 
 # Where attention has to pad, it cuts the sequences into groups at these shares, and pads each to its own longest.
 _GROUP_ENDS, _LEAST_TO_GROUP = (0.5, 0.85), 12
 _QUERIES_AT_ONCE = 128
-_FLASH_BLOCK = 128  # FlashAttention works on this many tokens of a sequence at once
 
 
 @dataclass(frozen=True)
@@ -34,13 +33,10 @@ class Packing:
     cells: Tensor  # [tokens], each token's place in the grid
 
     @classmethod
-    def of(cls, lengths: Array, device: torch.device, for_replay: bool = False) -> Self:
-        """`for_replay` gives the same shapes to most batches that have as many sequences and tokens."""
+    def of(cls, lengths: Array, device: torch.device) -> Self:
         lengths = lengths.astype(np.int64)
         cuts = [round(share * len(lengths)) for share in _GROUP_ENDS if len(lengths) >= _LEAST_TO_GROUP]
         groups = [(len(group), int(group.max())) for group in np.split(lengths, cuts)]
-        if for_replay:
-            groups = [(len(lengths), round_up(int(lengths.max()), _FLASH_BLOCK))]
         widths = np.concatenate([np.full(count, longest) for count, longest in groups])
         edges, zeros = boundaries(lengths), np.zeros_like(lengths)
         grid = np.minimum(ranges(edges[:-1], widths), np.repeat(edges[1:] - 1, widths))

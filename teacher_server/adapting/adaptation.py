@@ -87,7 +87,7 @@ def _train(model: LoraModel, batches: Sequence[Batch], valid: Batch, learning_ra
             model.loss(batch.examples(), batch.prompter.prefix)
             torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
             optimiser.step()
-            optimiser.zero_grad(set_to_none=False)  # a replayed pass adds to the same tensors
+            optimiser.zero_grad()
             bar.update()
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 save_tensors(resume, model.weights | optimiser_tensors(optimiser), json.dumps([done, before]))

@@ -24,16 +24,10 @@ from trainer.models.student import random_model
 AMPERE, T4 = (8, 0), (7, 5)
 
 
-def _launched(work, device):
-    """A graph needs a real GPU. Its batches, which are filled up, do not."""
-    return work
-
-
 def _update(shape, tokens, distil):
     with (
         tempfile.TemporaryDirectory() as scratch,
         patch("benchmarks.shapes.random_model", _on_gpu(random_model)),
-        patch("trainer.training.updater.Replayed", _launched),
     ):
         update, _ = shapes.fixed_update(GPU, Path(scratch), shape, tokens, distil)
     return lambda: update(0)
@@ -99,7 +93,6 @@ def adapting():
         lora_model,
         choose_device=lambda name: GPU,
         load_model=lambda _, dtype: shapes.random_llama(GPU, dtype, **shapes.LLAMA_3B),
-        Replayed=_launched,
     ):
         model = _on_gpu(lora_model.LoraModel)(checkpoint, EngineOptions(), 16)
     return lambda: model.loss([Example([1, 2], [3] * (lora_model.MAX_TOKENS - 3))], (1,))

@@ -26,7 +26,6 @@ class Objective:
     distill: Distill = Distill()  # noqa: RUF009 (frozen)
     teacher: TeacherProbs | None = None
     measures_kl: bool = True  # the forward KL's gradient does not need its value, which costs more
-    is_real: Tensor | None = None  # [rows]. The other rows only fill the batch up, and must have no teacher
 
 
 def fused_loss(
@@ -58,10 +57,9 @@ class _FusedLoss(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         totals = hidden.new_zeros(3, dtype=torch.float32)
         matrix, tokens = padded_outputs(weight.to(hidden.dtype)), len(weight)
-        if objective.is_real is not None:  # a row of zeros adds nothing to the weight's gradient
-            hidden = hidden * objective.is_real[:, None]
         if learning:
             hidden_gradient, weight_gradient = torch.empty_like(hidden), weight.new_zeros(matrix.shape)
+            context.gradients = hidden_gradient, weight_gradient[:tokens]
         for rows in slices(0, len(hidden), chunk_rows):
             inputs, count = padded_rows(hidden[rows]), rows.stop - rows.start
             products = wide_linear(inputs, matrix)
@@ -78,10 +76,6 @@ class _FusedLoss(torch.autograd.Function):
                 hidden_gradient[rows] = (gradient @ matrix)[:count]
                 for part in _parts(len(matrix), matrix.shape[1], hidden.device):
                     weight_gradient[part] += wide_linear(gradient[:, part].T, inputs.T)
-        if learning:
-            if objective.is_real is not None:
-                hidden_gradient *= objective.is_real[:, None]
-            context.gradients = hidden_gradient, weight_gradient[:tokens]
         loss, parts = totals[0].clone(), totals[1:].clone()
         context.mark_non_differentiable(parts)
         return loss, parts
@@ -105,10 +99,10 @@ def _loss_and_gradient(logits: Tensor, gold: Tensor, rows: slice, objective: Obj
     """
     smoothing = objective.label_smoothing
     gradient = logits.softmax(dim=1)
-    weights = 1 if objective.is_real is None else objective.is_real[rows, None]
-    loss = likelihood = -(gradient.gather(1, gold[:, None]).clamp_(min=_TINY).log_() * weights).sum()
+    by_row = -gradient.gather(1, gold[:, None]).clamp_(min=_TINY).log_()
+    loss = likelihood = by_row.sum()
     if smoothing:
-        loss = loss + smoothing * ((logits.gather(1, gold[:, None]) - logits.mean(dim=1, keepdim=True)) * weights).sum()
+        loss = loss + smoothing * (logits.gather(1, gold[:, None]).sum() - logits.mean(dim=1).sum())
         gradient -= smoothing / logits.shape[1]
     gradient.scatter_add_(1, gold[:, None], gradient.new_full((len(gold), 1), smoothing - 1))
     if objective.teacher is None:

@@ -121,15 +121,14 @@ class Loop:
 
     def _prefetched(self, first: int) -> Iterator[list[MicroBatch]]:
         """Each update's batches, read and sent to the device while the update before it runs."""
-        training, updater = self._training, self._updater
+
+        training = self._training
 
         def prepare(update: int) -> list[MicroBatch]:
             prepared, seed = [], (training.seed, update, ranks.rank())
             for task, pairs in self._mixture.update(update):
                 varied = augment(pairs, task.pieces, training, task.max_tokens, seed)
-                batches = micro_batches(
-                    varied, task.start_id, training.micro_batch_tokens, updater.device, updater.replays
-                )
+                batches = micro_batches(varied, task.start_id, training.micro_batch_tokens, self._updater.device)
                 prepared += [MicroBatch(batch, task.teacher) for batch in batches]
             return prepared
 

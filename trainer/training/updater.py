@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from cache_tools.compute.device import choose_dtype, describe, is_ampere_or_newer
-from cache_tools.compute.replay import Replayed
 from cache_tools.reporting import log
 from trainer import ranks
 from trainer.config.schema import Training
@@ -25,13 +24,6 @@ _MEASURE_KL_EVERY = 10  # updates
 class MicroBatch(NamedTuple):
     batch: Batch
     teacher: TeacherMap | None
-
-
-class _Pass(NamedTuple):
-    batch: Batch
-    teacher: TeacherMap | None
-    divisor: Tensor  # of the summed loss: the tokens of the whole update, over the loss scale
-    measures_kl: bool
 
 
 def learning_rate(training: Training, update: int) -> float:
@@ -60,12 +52,7 @@ class Updater:
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
         # Small gradients would vanish in float16. An update whose scaled gradients overflow is skipped.
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
-        # Gradient checkpointing is for saving memory, which graphs would spend again.
-        self.replays = (
-            is_ampere_or_newer(device) and self._dtype == torch.bfloat16 and not training.gradient_checkpointing
-        )
-        self._backward = Replayed(self._add_gradients, device) if self.replays else self._add_gradients
-        self._gradients = _share_one_buffer(self._parameters) if self.replays or ranks.count() > 1 else None
+        self._gradients = _share_one_buffer(self._parameters) if ranks.count() > 1 else None
 
     def update(self, number: int, micro_batches: Sequence[MicroBatch], tokens: int) -> Tensor:
         """`tokens` are those of all ranks, and this one may have none.
@@ -77,9 +64,11 @@ class Updater:
         torch.manual_seed(int(np.random.SeedSequence([training.seed, number, ranks.rank()]).generate_state(1)[0]))
         sums = torch.zeros(4, device=self.device)
         measures_kl = number % _MEASURE_KL_EVERY == 0 or training.distill.direction == "reverse"
-        divisor = tokens / self._scaler.scale(sums.new_ones(()))
         for batch, teacher in micro_batches:
-            sums[:2] += self._backward(_Pass(batch, teacher, divisor, measures_kl and teacher is not None))
+            hidden = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
+            loss, parts = _loss(self.model, hidden, batch, self._objective(batch, teacher, measures_kl))
+            self._scaler.scale(loss / tokens).backward()
+            sums[:2] += parts
         if self._gradients is not None:
             ranks.add_up(self._gradients)
             ranks.add_up(sums)
@@ -98,14 +87,6 @@ class Updater:
                 share = max(1 / training.moving_average, 9 / (number + 9))
                 torch._foreach_lerp_(self._averages, self._parameters, share)
         return sums
-
-    def _add_gradients(self, inputs: _Pass) -> Tensor:
-        """Returns [negative log-likelihood, KL]."""
-        batch, training = inputs.batch, self._training
-        hidden = self._hidden(self.model, batch, training.dropout, training.gradient_checkpointing)
-        loss, parts = _loss(self.model, hidden, batch, self._objective(batch, inputs.teacher, inputs.measures_kl))
-        (loss / inputs.divisor).backward()
-        return parts
 
     @torch.no_grad()
     def negative_log_likelihood(self, batch: Batch) -> Tensor:
@@ -131,8 +112,8 @@ class Updater:
             )
 
         if teacher and distill.weight:
-            return Objective(self._training.label_smoothing, distill, teacher_probs, measures_kl, batch.is_real)
-        return Objective(self._training.smoothing_without_teacher, distill, None, measures_kl, batch.is_real)
+            return Objective(self._training.label_smoothing, distill, teacher_probs, measures_kl)
+        return Objective(self._training.smoothing_without_teacher, distill, None, measures_kl)
 
 
 def _training_dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -23,14 +23,7 @@ class Layout(NamedTuple):
     key_rows: Tensor  # each key's row among those of the prefix and then those of `ids`
 
     @classmethod
-    def of(
-        cls,
-        sequences: Sequence[list[int]],
-        shared: Sequence[int],
-        kept_rows: int,
-        device: torch.device,
-        for_replay: bool = False,
-    ) -> Self:
+    def of(cls, sequences: Sequence[list[int]], shared: Sequence[int], kept_rows: int, device: torch.device) -> Self:
         """Each sequence takes its `shared` first keys from the first rows. `kept_rows` come before this pass's own."""
         own = [ids[skip:] for ids, skip in zip(sequences, shared, strict=True)]
         lengths = np.array([len(ids) for ids in own])
@@ -38,8 +31,8 @@ class Layout(NamedTuple):
         return cls(
             to_device(np.concatenate(own), device),
             to_device(ranges(shared, lengths), device),
-            Packing.of(lengths, device, for_replay),
-            Packing.of(lengths + shared, device, for_replay),
+            Packing.of(lengths, device),
+            Packing.of(lengths + shared, device),
             to_device(ranges(starts.ravel(), np.stack([shared, lengths], axis=1).ravel()), device),
         )
 
@@ -54,27 +47,21 @@ class Targets(NamedTuple):
     def after_prefix(cls, examples: Sequence[Example], prefix: tuple[int, ...], device: torch.device) -> Self:
         """For a decoder that has kept the prefix's keys and values."""
         shared = shared_lengths(prefix, [example.prompt for example in examples])
-        return cls._of(examples, shared, len(prefix), device, for_replay=False)
+        return cls._of(examples, shared, len(prefix), device)
 
     @classmethod
-    def with_prefix(
-        cls, examples: Sequence[Example], prefix: tuple[int, ...], device: torch.device, for_replay: bool
-    ) -> Self:
+    def with_prefix(cls, examples: Sequence[Example], prefix: tuple[int, ...], device: torch.device) -> Self:
         """For weights that change from pass to pass. The prefix runs as the first sequence."""
         shared = shared_lengths(prefix, [example.prompt for example in examples])
         if prefix:
             examples, shared = [Example(list(prefix), []), *examples], [0, *shared]
-        return cls._of(examples, shared, 0, device, for_replay)
+        return cls._of(examples, shared, 0, device)
 
     @classmethod
-    def _of(
-        cls, examples: Sequence[Example], shared: Sequence[int], kept_rows: int, device: torch.device, for_replay: bool
-    ) -> Self:
+    def _of(cls, examples: Sequence[Example], shared: Sequence[int], kept_rows: int, device: torch.device) -> Self:
         inputs, lengths = [example.inputs for example in examples], [len(example.target) for example in examples]
         ends = np.cumsum([len(ids) - skip for ids, skip in zip(inputs, shared, strict=True)])
-        return cls(
-            Layout.of(inputs, shared, kept_rows, device, for_replay), to_device(ranges(ends - lengths, lengths), device)
-        )
+        return cls(Layout.of(inputs, shared, kept_rows, device), to_device(ranges(ends - lengths, lengths), device))
 
 
 def shared_lengths(prefix: tuple[int, ...], prompts: Sequence[list[int]]) -> list[int]:
