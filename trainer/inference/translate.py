@@ -16,7 +16,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -111,16 +111,13 @@ class KnownWords(NamedTuple):
     def mend_names(self, source: str, translation: str) -> str:
         """A small network garbles names. A name that no target had gives way to the source's name most like it."""
         names, written = _CAPITALISED.findall(source), _CAPITALISED.findall(translation)
+        # A word that starts with a name is that name, perhaps with an ending.
+        garbled = [word for word in written if not word.startswith(tuple(names)) and word_hashes(word) - self.target]
+        if not garbled:
+            return translation
         missing = [name for name in names if name not in written and not self._is_always_translated(name)]
-
-        def mended(word: str) -> str:
-            is_inflected = any(map(word.startswith, names))
-            if not missing or is_inflected or word_hashes(word) <= self.target:
-                return word
-            likeness, name = max((SequenceMatcher(None, word, name).ratio(), name) for name in missing)
-            return str(name) if likeness >= _LEAST_LIKENESS else word
-
-        return str(_CAPITALISED.sub(lambda found: mended(found[0]), translation))
+        mended = {word: name for word in garbled for name in get_close_matches(word, missing, 1, _LEAST_LIKENESS)}
+        return str(_CAPITALISED.sub(lambda found: mended.get(found[0], found[0]), translation))
 
     def _is_always_translated(self, word: str) -> bool:
         return all(own in self.source and own not in self.target for own in word_hashes(word))
