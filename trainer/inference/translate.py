@@ -16,7 +16,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher, get_close_matches
+from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -116,7 +116,10 @@ class KnownWords(NamedTuple):
         if not garbled:
             return translation
         missing = [name for name in names if name not in written and not self._is_always_translated(name)]
-        mended = {word: name for word in garbled for name in get_close_matches(word, missing, 1, _LEAST_LIKENESS)}
+        mended = {}
+        for word in garbled if missing else ():
+            likeness, name = max((SequenceMatcher(None, word, name).ratio(), name) for name in missing)
+            mended[word] = name if likeness >= _LEAST_LIKENESS else word
         return str(_CAPITALISED.sub(lambda found: mended.get(found[0], found[0]), translation))
 
     def _is_always_translated(self, word: str) -> bool:
