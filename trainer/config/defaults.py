@@ -126,10 +126,6 @@ def size_for(pairs: int, small_from: int = 20_000, base_from: int = 150_000) -> 
 def _of_model(config: StoredRun, model: str, pairs: int, layout: str) -> Defaults:
     if isinstance(config, LanguageModelConfig):
         return language_model_defaults(model, pairs)
-    if isinstance(config, TrainConfig) and config.init:
-        # The rates of a new student would undo what the earlier one knew.
-        new = student_defaults(model, pairs)
-        return new | {"learning_rate": new["learning_rate"] / 4, "warmup": 100, "weight_decay": 0.1}
     return student_defaults(model, pairs) if model in STUDENT_SIZES else mbart_defaults(layout)
 
 
