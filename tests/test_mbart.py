@@ -17,7 +17,7 @@ from recipes.pivot.make_small_mbart import make_mbart
 from tests.support import SAMPLE_PAIRS, precompute, run, train, tree, write_tsv
 from trainer.config.schema import Distill, RunConfig, Training
 from trainer.data.batch import micro_batches
-from trainer.data.encoded import NO_TEACHER, Encoded
+from trainer.data.encoded import NO_TEACHER
 from trainer.data.sources import Direction, Source
 from trainer.distill.loss import Objective, fused_loss
 from trainer.models.mbart import Mbart
@@ -75,9 +75,10 @@ def test_pruning_changes_no_token_and_no_kept_logit(request, layout, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(folder, src_lang="de_DE", tgt_lang="en_XX")
     model, rows = family.new_model(), np.array(family.vocabulary.rows)
     assert len(rows) < 15_000
-    pairs = sorted(PAIRS, key=lambda pair: len(family.encode([pair], DE_TO_EN)[1][0]))  # as a batch has them
-    sources, targets = family.encode(pairs, DE_TO_EN)
-    (batch,) = micro_batches(Encoded.of(sources, targets), family.start_id(DE_TO_EN), 9999, CPU)
+    pairs = sorted(PAIRS, key=lambda pair: len(family.encode([pair], DE_TO_EN).target_ids))  # as a batch has them
+    encoded = family.encode(pairs, DE_TO_EN)
+    sources, targets = encoded.sources(), encoded.targets()
+    (batch,) = micro_batches(encoded, family.start_id(DE_TO_EN), 9999, CPU)
     ours = (model(batch) @ model.target_embedding.weight.T + model.output_bias).split(list(map(len, targets)))
     for pair, source, target, logits in zip(pairs, sources, targets, ours, strict=True):
         native = tokenizer(pair.source, text_target=pair.target, return_tensors="pt")
@@ -152,7 +153,7 @@ def test_a_teacher_that_is_certain_of_the_gold_text_never_lowers_the_gold_piece(
     distilled = []
     torch.manual_seed(0)
     for pair in (pair for pair in cache if pair.target in TEXTS[language]):
-        _, (target,) = family.encode([Pair(0, pair.source, pair.target)], DE_TO_EN)
+        (target,) = family.encode([Pair(0, pair.source, pair.target)], DE_TO_EN).targets()
         positions, modes = mapping.align(pair.target, pair.target_ids, target)
         rows, modes, gold = pair.positions[positions].map(torch.tensor), torch.tensor(modes), torch.tensor(target)
         taught = modes != NO_TEACHER
@@ -175,7 +176,7 @@ def test_a_teacher_that_is_certain_of_the_gold_text_never_lowers_the_gold_piece(
 def test_a_fragment_backs_every_piece_that_it_begins(family, aligned):
     cache, mapping = aligned
     pair, names = next(pair for pair in cache if pair.target == TEXTS["mn"][0]), family.vocabulary.tokenizer.names
-    _, (target,) = family.encode([Pair(0, pair.source, pair.target)], DE_TO_EN)
+    (target,) = family.encode([Pair(0, pair.source, pair.target)], DE_TO_EN).targets()
     positions, modes = mapping.align(pair.target, pair.target_ids, target)
     fragment = cache.tokenizer.encode([" ц"])[0][0]
     at = target.index(names.index("▁байна"))
