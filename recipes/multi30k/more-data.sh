@@ -11,14 +11,7 @@ corpus=("$out/pairs.de" "$out/pairs.en" "${languages[@]}"
 teacher adapt "${corpus[@]}" --teacher "$smol-360M-Instruct" --one-direction --out "$out/360M-adapted"
 teacher expand "${corpus[@]}" --teacher "$out/360M-adapted" --source-text "$out/mono.de" --out "$out/more.jsonl"
 
-pairs="[$out/pairs.de, $out/pairs.en]"
 de_en=(source_lang=de target_lang=en)
 student plain 1 "corpus={corpus: [$data/train.de, $data/train.en], limit: 4000}" "${de_en[@]}"
-student teacher 1 "data=[$pairs, $out/more.jsonl]" "${de_en[@]}"
-
-# The same German with no teacher: the plain student translates it.
-nmt translate "$out/plain/1" <"$out/mono.de" >"$out/own.en"
-student own 1 "data=[$pairs, {corpus: [$out/mono.de, $out/own.en], tagged: true}]" "${de_en[@]}"
-
-nmt compare "$out/plain" "$out/own" "$out/teacher"
-nmt compare "$out/own" "$out/teacher"
+student teacher 1 "data=[[$out/pairs.de, $out/pairs.en], $out/more.jsonl]" "${de_en[@]}"
+nmt compare "$out/plain" "$out/teacher"
