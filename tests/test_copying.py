@@ -18,6 +18,7 @@ from trainer.data.encoded import NO_TEACHER
 from trainer.data.sources import Source
 from trainer.inference.translate import KnownWords, word_hashes
 from trainer.models.student import Student
+from trainer.models.student_tokenizer import END_OF_SENTENCE, learn_merges, pieces_of, student_tokenizer
 from trainer.models.student_vocabulary import StudentVocabulary
 from trainer.training.task import Task
 
@@ -90,6 +91,13 @@ def test_names_and_numbers_have_the_sources_tokens(named, source, target, copied
     assert texts(vocabulary, encoded) == [(source, target)]
     assert encoded.source_ids[encoded.copied[is_copied]].tolist() == encoded.target_ids[is_copied].tolist()
     assert vocabulary.tokenizer.decode(encoded.target_ids[is_copied]) == copied.strip()
+
+
+def test_a_chinese_word_has_the_same_pieces_at_the_start_of_a_sentence():
+    merges = learn_merges(["知道了。", "他知道。", "跳进来。"] * 5, 600)
+    tokenizer = student_tokenizer([END_OF_SENTENCE, *sorted(pieces_of(merges))], merges)
+    first, later = (tokenizer.encode(text).tokens for text in ("知道", "。知道"))
+    assert first[1:] == later[-2:]
 
 
 def test_the_teacher_stays_in_step_around_a_copied_name(named):

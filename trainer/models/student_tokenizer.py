@@ -9,8 +9,10 @@ from cache_tools.errors import UserError
 
 # A byte-level name has no space, so no text is ever spelled like these.
 END_OF_SENTENCE, CONTROL = "<end of sentence>", "<control token {}>"
+# In a script that has no spaces, a space would only join the first bytes of a sentence, and break up its first word.
+_SPACE = r"(?: (?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]))?"
 # A word with its vowel signs, one digit, or a run of other signs. Each takes the space before it.
-_PIECE_BOUNDS = Regex(r" ?[\p{L}\p{M}]+| ?\p{N}| ?[^ \p{L}\p{M}\p{N}]+")
+_PIECE_BOUNDS = Regex(rf"{_SPACE}[\p{{L}}\p{{M}}]+| ?\p{{N}}| ?[^ \p{{L}}\p{{M}}\p{{N}}]+")
 
 Merges = list[tuple[str, str]]
 
