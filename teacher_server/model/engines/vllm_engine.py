@@ -34,7 +34,7 @@ _FAMILIES = (
     *("cohere", "cohere2", "gemma2", "gemma3", "gemma3_text", "granite", "llama", "mistral", "phi3", "qwen2", "qwen3"),
     "smollm3",
 )
-_MOST_GPU_SHARE = 0.9  # vLLM's own default
+_MOST_GPU_SHARE = 0.9
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",  # otherwise it looks for a public address to listen on
